@@ -1,0 +1,138 @@
+"""Fixtures for real servers. docs/contributing.md lists them, and says where the servers come from."""
+
+import os
+import shutil
+import socket
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.servers import Kafka, NotInstalled, Postgres
+from tests.servers.shared import SharedServers, ask
+
+pytest_plugins = ["tests.harness"] if Path(__file__).with_name("harness.py").exists() else []
+
+CHINOOK = Path(__file__).parents[2] / "shared" / "data" / "chinook.sqlite"
+SERVERS = pytest.StashKey[SharedServers]()
+
+
+def pytest_configure(config):
+    config.stash[SERVERS] = SharedServers()
+    config.add_cleanup(config.stash[SERVERS].close)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """Under xdist the controller owns the servers, because it outlives every worker."""
+    node.workerinput["servers"] = node.config.stash[SERVERS].serve()
+
+
+def skip_or_fail(missing):
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(str(missing), pytrace=False)
+    pytest.skip(str(missing))
+
+
+def shared_server(config, kind):
+    if hasattr(config, "workerinput"):
+        outcome = ask(config.workerinput["servers"], kind)
+    else:
+        outcome = config.stash[SERVERS].outcome(kind)
+    if isinstance(outcome, NotInstalled):
+        skip_or_fail(outcome)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def own_server(server_class):
+    try:
+        return server_class()
+    except NotInstalled as missing:
+        skip_or_fail(missing)
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    return shared_server(pytestconfig, "kafka")
+
+
+@pytest.fixture(scope="session")
+def postgres(pytestconfig):
+    return shared_server(pytestconfig, "postgres")
+
+
+@pytest.fixture(scope="session")
+def mariadb(pytestconfig):
+    return shared_server(pytestconfig, "mariadb")
+
+
+@pytest.fixture
+def own_kafka():
+    """A broker that this test may stop, kill and restart."""
+    with own_server(Kafka) as server:
+        yield server
+
+
+@pytest.fixture
+def own_postgres():
+    """A PostgreSQL server that this test may stop, kill and restart."""
+    with own_server(Postgres) as server:
+        yield server
+
+
+@pytest.fixture
+def new_database(request, tmp_path):
+    """`new_database(dialect)` is the URL of an empty "sqlite", "postgresql" or "mariadb" database."""
+
+    def create(dialect):
+        if dialect == "sqlite":
+            return f"sqlite:///{tmp_path}/{uuid.uuid4().hex[:12]}.db"
+        server = {"postgresql": "postgres", "mariadb": "mariadb"}[dialect]
+        return request.getfixturevalue(server).create_database()
+
+    return create
+
+
+@pytest.fixture
+def sqlite_url(new_database):
+    return new_database("sqlite")
+
+
+@pytest.fixture
+def postgres_url(new_database):
+    return new_database("postgresql")
+
+
+@pytest.fixture
+def mariadb_url(new_database):
+    return new_database("mariadb")
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+def database_url(request, new_database):
+    return new_database(request.param)
+
+
+@pytest.fixture
+def prefix():
+    """A prefix for topics and groups that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def chinook(tmp_path):
+    """The path of a private copy of the Chinook sample database, which this repository does not hold."""
+    original = Path(os.environ.get("TEST_CHINOOK", CHINOOK))
+    if not original.is_file():
+        pytest.skip("Set TEST_CHINOOK to the path of the Chinook sample database for SQLite")
+    return shutil.copyfile(original, tmp_path / "chinook.sqlite")
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that refuses connections, and that nothing else can take during the test."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
