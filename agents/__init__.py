@@ -1,0 +1,1 @@
+"""The Faust agents, and the work they do on each partition."""

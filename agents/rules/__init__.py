@@ -1,0 +1,1 @@
+"""Pure decisions: no broker, no database, and the time is an argument."""

@@ -1,0 +1,96 @@
+"""Settings of the agents."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from schemas.section import Section, live
+
+MAX_WORKERS = 64
+
+
+class ReplicaSettings(Section):
+    name: str = Field("default", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)
+    """Workers with one name share a store and its work. Each name gets every change."""
+    types: tuple[str, ...] | None = None
+    """Hold only these types. The default is all."""
+
+
+class BatchSettings(Section):
+    delay_ms: int = live(400, ge=0)
+    """A window closes this long after its first change."""
+    max_size: int = live(1000, ge=1, le=100_000)
+    """A window closes at this many objects, and no batch holds more. Above 1000 draws a warning."""
+    queue_size: int = Field(10_000, ge=1)
+    """Changes that a batcher holds before it stops reading."""
+    read_size: int = live(700, ge=1, le=100_000)
+    """Cache messages taken in one read."""
+    workers: int = Field(5, ge=0, le=MAX_WORKERS)
+    """Partitions that a batcher works on at once. With 0, each read is handled before the next is made."""
+
+
+class LoadSettings(Section):
+    attempts: int = live(200, ge=1, le=1_000_000)
+    """Looks at a waiting change in each round."""
+    interval_ms: int = live(100, ge=1)
+    """Time between those looks. Below 100 draws a warning."""
+    max_keys_per_second: int = live(10_000, ge=1)
+    """Most waiting changes that one worker looks at in a second, so that they cannot flood the source."""
+
+
+class RetrySettings(Section):
+    attempts: int = live(10, ge=0, le=1_000_000)
+    """Rounds through the retry topic before a dead letter."""
+    interval_ms: int = live(60_000, ge=1)
+    """Time between rounds."""
+    workers: int = Field(2, ge=0, le=MAX_WORKERS)
+    """Partitions that a retrier works on at once; 0 is synchronous."""
+
+
+class DeadLetterSettings(Section):
+    log_interval_ms: int = live(300_000, ge=100)
+    """Warn this often while dead letters are open, and list them at debug level."""
+
+
+class ApplySettings(Section):
+    delay_ms: int = live(0, ge=0)
+    """Hold changes this long before the first look."""
+    queue_size: int = Field(10_000, ge=1)
+    """Batch messages read but not yet given to a worker."""
+    max_unacked: int = live(1000, ge=1)
+    """Batch messages given to workers and not yet written. Reaching it draws a warning."""
+    read_size: int = live(50, ge=1, le=100_000)
+    """Batch messages in the first read. It grows by 100 after a full read and shrinks by 50 after a short one."""
+    read_min: int = live(20, ge=1, le=100_000)
+    """The least that the read size shrinks to."""
+    read_max: int = live(300, ge=1, le=100_000)
+    """The most that the read size grows to."""
+    workers: int = live(5, ge=0, le=MAX_WORKERS)
+    """Partitions that an applier works on at once; 0 is synchronous."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.read_min > self.read_max:
+            raise ValueError("read_min is above read_max; lower the one or raise the other")
+        return self
+
+
+class VerifySettings(Section):
+    interval_ms: int = live(3_600_000, ge=0)
+    """Compare the replica with the source this often, and repair it; 0 turns that off."""
+    max_keys_per_second: int = live(10_000, ge=1)
+    """Most objects that this background comparison reads in a second."""
+
+
+class BacklogSettings(Section):
+    max_messages: int | None = live(None, ge=1)
+    """Most batch messages that a replica may have pending."""
+    max_bytes: int | None = live(None, ge=1)
+    """Most bytes that it may have pending, estimated from the size of recent batch messages."""
+    on_overflow: Literal["resync", "warn"] = live("resync")
+    """Past either limit, skip the backlog and repair from the source, or only warn."""
+
+
+class FlowSettings(Section):
+    max_bytes: int = Field(64 * 1024 * 1024, ge=1)
+    """Cap on the bytes in all queues of a process."""

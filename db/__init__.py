@@ -1,0 +1,1 @@
+"""Everything that touches a database: the source, the object store and the outbox."""

@@ -1,0 +1,211 @@
+"""Connections to one database, with time-outs, and with errors told apart."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import psycopg
+import pymysql
+from pydantic import SecretStr
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from db.failures import DRIVER_ERRORS, classify
+from schemas.errors import Outage, Refused
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+_CONNECT_SECONDS = 5
+# A worker frozen inside a transaction must lose its locks, or it would hold up its successor.
+_IDLE_TRANSACTION_SECONDS = 10
+
+
+class Database:
+    """The source or the store. Safe to share between threads; every call blocks."""
+
+    def __init__(self, part: Literal["source", "store"], url: SecretStr | None, timeout_ms: int) -> None:
+        self.part = part
+        self.url = _parse(part, url)
+        self.dialect = self.url.get_backend_name().replace("mariadb", "mysql")
+        self.path = _sqlite_path(part, self.url) if self.dialect == "sqlite" else None
+        self._timeout_ms = timeout_ms
+        try:
+            self.engine = self._create_engine()
+        except (ArgumentError, ImportError) as error:
+            raise Refused(
+                f"{part}.url: cannot use {self.url.drivername}:// ({error}). "
+                "Start the URL with postgresql://, mysql:// or sqlite:///, or install the driver."
+            ) from None
+
+    def __str__(self) -> str:
+        """Safe to print: no password, and no query string, which can hold one too."""
+        plain = self.url.set(drivername=self.url.get_backend_name(), query={})
+        return f"{self.part}.url {plain.render_as_string(hide_password=True)}"
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        """Each statement commits by itself and sees a fresh snapshot. Raises Outage, BadData or Conflict."""
+        connection = self._checkout()
+        try:
+            with connection:
+                try:
+                    yield connection
+                except (DBAPIError, *DRIVER_ERRORS) as error:
+                    failure = classify(error, self.part, str(self))
+                    if isinstance(failure, Outage):
+                        connection.invalidate()
+                    raise failure from error
+        except DBAPIError as error:
+            raise classify(error, self.part, str(self)) from error
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Statements that all see one fresh snapshot."""
+        begin = {
+            "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            "mysql": "START TRANSACTION READ ONLY",
+        }
+        with self._begun(begin.get(self.dialect, "BEGIN")) as connection:
+            yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """A write transaction, committed if the block ends without an error."""
+        # SQLite waits for the write lock only if asked before the first read.
+        begin = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+        with self._begun(begin.get(self.dialect, "BEGIN")) as connection:
+            yield connection
+
+    def ping(self) -> None:
+        with self.connect() as connection:
+            connection.exec_driver_sql("SELECT 1")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _begun(self, begin: str) -> Iterator[Connection]:
+        with self.connect() as connection:
+            connection.exec_driver_sql(begin)
+            try:
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                if not connection.invalidated:
+                    # The database may have rolled back by itself, or be gone.
+                    with suppress(DBAPIError):
+                        connection.exec_driver_sql("ROLLBACK")
+                raise
+
+    def _checkout(self) -> Connection:
+        if self.part == "source" and self.path and not self.path.is_file():
+            raise Outage("source", f"{self}: there is no file {self.path}")
+        try:
+            return self.engine.connect()
+        except (DBAPIError, *DRIVER_ERRORS) as error:
+            raise classify(error, self.part, str(self)) from error
+
+    def _create_engine(self) -> Engine:
+        engine = create_engine(
+            self.url,
+            isolation_level="AUTOCOMMIT",
+            skip_autocommit_rollback=True,
+            pool_size=8,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            connect_args=self._connect_args(),
+        )
+        event.listen(engine, "connect", self._prepare)
+        if self.url.get_driver_name() == "psycopg":
+            event.listen(engine, "do_connect", self._connect_psycopg)
+        return engine
+
+    def _connect_args(self) -> dict[str, Any]:
+        seconds = self._timeout_ms / 1000
+        connect_seconds = max(2, int(min(seconds, _CONNECT_SECONDS)))
+        by_driver: dict[str, dict[str, Any]] = {
+            "pysqlite": {"timeout": seconds, "check_same_thread": False},
+            "psycopg": {"connect_timeout": connect_seconds, "application_name": "restock"},
+            "pymysql": {
+                "connect_timeout": connect_seconds,
+                "read_timeout": seconds,
+                "write_timeout": seconds,
+                "charset": "utf8mb4",
+            },
+        }
+        defaults = by_driver.get(self.url.get_driver_name(), {})
+        return {name: value for name, value in defaults.items() if name not in self.url.query}
+
+    def _connect_psycopg(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
+        connection = _ImpatientConnection.connect(*args, **{"client_encoding": "utf8", **options})
+        # The server's own statement_timeout gets a second's start, for its clearer message.
+        connection.patience_seconds = self._timeout_ms / 1000 + 1
+        return connection
+
+    def _prepare(self, raw: Any, _record: Any) -> None:
+        cursor = raw.cursor()
+        for statement in self._session_statements(raw):
+            cursor.execute(statement)
+        cursor.close()
+
+    def _session_statements(self, raw: Any) -> list[str]:
+        if self.dialect == "postgresql":
+            return [
+                "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';"
+                "SET extra_float_digits = 3; SET lc_monetary = 'C'; SET bytea_output = 'hex';"
+                f"SET statement_timeout = {self._timeout_ms};"
+                f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
+            ]
+        if self.dialect == "mysql":
+            # Gap locks would make the store's writers deadlock; the source needs one snapshot for a look.
+            level = "READ COMMITTED" if self.part == "store" else "REPEATABLE READ"
+            statements = ["SET time_zone = '+00:00'", f"SET SESSION TRANSACTION ISOLATION LEVEL {level}"]
+            if self.part == "store":
+                statements.append("SET sql_mode = 'STRICT_ALL_TABLES'")
+            if isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info():
+                statements.append(f"SET idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
+            return statements
+        if self.dialect == "sqlite" and self.part == "store":
+            # A power cut may undo the last commits, but their position goes with them.
+            return ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL", "PRAGMA secure_delete = FAST"]
+        return []
+
+
+class _ImpatientConnection(psycopg.Connection[Any]):
+    """libpq waits for ever on a server that has frozen, or on a proxy that forwards nothing."""
+
+    patience_seconds: float | None = None
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        try:
+            return super().wait(gen, interval, timeout or self.patience_seconds)
+        except psycopg.errors._WaitTimeout:
+            self.close()
+            raise psycopg.OperationalError(f"no answer in {self.patience_seconds:g} s") from None
+
+
+def _parse(part: str, url: SecretStr | None) -> URL:
+    if url is None:
+        raise Refused(f"{part}.url is not set. Add it to restock.toml, or run `restock init SOURCE_URL`.")
+    try:
+        parsed = make_url(url.get_secret_value())
+    except (ArgumentError, ValueError):
+        raise Refused(
+            f"{part}.url is not a database URL. Write it as postgresql://user:password@host/name, "
+            "mysql://user:password@host/name or sqlite:///file.db."
+        ) from None
+    if "@" in (parsed.host or ""):
+        raise Refused(f"{part}.url has more than one @. Write an @ in the password as %40.")
+    return parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
+
+
+def _sqlite_path(part: str, url: URL) -> Path | None:
+    if url.database in (None, "", ":memory:"):
+        raise Refused(f"{part}.url names no file. Write it as sqlite:///file.db.")
+    return None if "uri" in url.query else Path(str(url.database)).absolute()

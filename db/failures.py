@@ -1,0 +1,58 @@
+"""Tells database errors apart. What is not known to be one object's fault is an outage, which loses nothing."""
+
+import sqlite3
+
+import psycopg
+import pymysql
+from sqlalchemy.exc import DBAPIError
+
+from schemas.errors import BadData, Conflict, Outage, Part
+from schemas.limits import shorten
+
+# Code that uses a driver's cursor for speed meets the driver's own errors.
+DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error)
+
+# Data exception, integrity constraint, WITH CHECK OPTION, program limit (an index entry too large), RAISE.
+_POSTGRESQL_BAD_DATA = ("22", "23", "44", "54", "P0")
+_POSTGRESQL_CONFLICT = ("40001", "40P01")
+# A packet too large, mixed collations, bad values, SIGNAL, bad JSON, CHECK.
+_MYSQL_BAD_DATA = {1153, 1267, 1270, 1271, 1292, 1300, 1366, 1367, 1644, 1690, 3140, 3141, 3157, 3819, 4025}
+_MYSQL_CONFLICT = {1020, 1213}
+_SQLITE_BAD_DATA = ("Could not decode to UTF-8", "malformed JSON", "integer overflow")
+
+
+def classify(error: Exception, part: Part, where: str) -> Exception:
+    """The BadData, Conflict or Outage that a driver's error amounts to."""
+    cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    text = _first_line(cause)
+    if _is_conflict(cause):
+        return Conflict(text)
+    if _is_bad_data(cause):
+        return BadData(text)
+    return Outage(part, f"{where}: {text}")
+
+
+def _first_line(cause: BaseException) -> str:
+    # Later lines quote the statement or the row, and a row can hold anything.
+    text = str(cause.args[-1]) if isinstance(cause, pymysql.Error) and cause.args else str(cause)
+    return shorten(text.strip().partition("\n")[0] or type(cause).__name__)
+
+
+def _is_conflict(cause: BaseException) -> bool:
+    if isinstance(cause, psycopg.Error):
+        return cause.sqlstate in _POSTGRESQL_CONFLICT
+    return _mysql_code(cause) in _MYSQL_CONFLICT
+
+
+def _is_bad_data(cause: BaseException) -> bool:
+    if type(cause).__name__ in ("DataError", "IntegrityError"):
+        return True
+    if isinstance(cause, psycopg.Error):
+        return (cause.sqlstate or "").startswith(_POSTGRESQL_BAD_DATA)
+    if isinstance(cause, sqlite3.Error):
+        return str(cause).startswith(_SQLITE_BAD_DATA)
+    return _mysql_code(cause) in _MYSQL_BAD_DATA
+
+
+def _mysql_code(cause: BaseException) -> object:
+    return cause.args[0] if isinstance(cause, pymysql.Error) and cause.args else None

@@ -1,0 +1,1 @@
+"""Message types, keys, documents and their encodings. Imports no other Restock package."""

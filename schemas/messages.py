@@ -1,0 +1,98 @@
+"""The messages on our topics. The .avsc files beside this one document each field."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+Op = Literal["refresh", "create", "update", "delete", "resync"]
+
+
+class Record(Protocol):
+    """What we use of a Kafka record."""
+
+    def key(self) -> bytes | None: ...
+    def value(self) -> bytes | None: ...
+    def offset(self) -> int: ...
+    def timestamp(self) -> tuple[int, int]: ...
+
+
+class CacheMessage(Struct, gc=False):
+    type: str
+    op: Op = "refresh"
+    ids: list[str] = []
+    versions: list[int | None] = []
+    committed: bool = False
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """The record that first told us."""
+
+    topic: str
+    partition: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.partition}]@{self.offset}"
+
+
+class Group(Struct):
+    """The changes of a batch that differ only in id, version and offset."""
+
+    type: str
+    op: Op
+    committed: bool = False
+    watch: bool = False
+    ids: list[str] = []
+    versions: list[int | None] = []
+    offsets: list[int] = []
+
+
+class BatchMessage(Struct):
+    id: str
+    announced_at: int
+    partitions: int
+    origin_topic: str
+    origin_topic_id: str
+    origin_partition: int
+    origin_through: int
+    groups: list[Group] = []
+    gap: str | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(len(group.ids) for group in self.groups)
+
+
+class RetryMessage(Struct):
+    replica: str
+    partition: int
+    type: str
+    ids: list[str]
+    round: int
+    parked_at: int
+    due_at: int
+    reason: str
+
+
+class DeadLetter(Struct):
+    letter_id: str
+    reason: str
+    attempts: int
+    failed_at: int
+    origin: Origin | None = None
+    replica: str | None = None
+    type: str | None = None
+    id: str | None = None
+    op: Op | None = None
+    version: int | None = None
+    record_key: bytes | None = None
+    record_value: bytes | None = None
+    truncated: bool = False
+
+
+class Outbound(Struct):
+    """A record that a store transaction owes to Kafka. A value of None closes a dead letter."""
+
+    queue: Literal["retry", "dead-letters"]
+    key: bytes
+    value: bytes | None

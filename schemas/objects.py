@@ -1,0 +1,64 @@
+"""Objects as they pass from the source to a store."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Kind(StrEnum):
+    """How a column appears in a document, which decides its type in `replica_<type>`."""
+
+    INTEGER = "integer"
+    DECIMAL = "decimal"
+    FLOAT = "float"
+    BOOLEAN = "boolean"
+    TEXT = "text"
+    UUID = "uuid"
+    DATE = "date"
+    TIME = "time"
+    TIMESTAMP = "timestamp"
+    TIMESTAMPTZ = "timestamptz"
+    BYTES = "bytes"
+    JSON = "json"
+    # A SQLite column or expression with no declared type: each value is what it is.
+    ANY = "any"
+
+
+class Shape(Struct, frozen=True):
+    """What the documents of one type look like, as found in the source."""
+
+    type: str
+    key: tuple[str, ...]
+    # In document order. A set of children is a field of kind JSON.
+    fields: dict[str, Kind]
+    # The columns of each set of children.
+    children: dict[str, tuple[str, ...]]
+    # The source takes different spellings of a key (letter case, trailing spaces) for the same row.
+    loose_key: bool
+    # Changes whenever the documents would: with the definition, or with the columns or their types.
+    fingerprint: str
+
+
+class Look(Struct):
+    """One read of a set of objects. Each id asked for is in `ids`, `absent`, `aliases` or `failed`."""
+
+    shape: Shape
+    # The objects found, as three lists in step: the source's own spelling of the id, version, JSON text.
+    ids: list[str] = []
+    versions: list[int | None] = []
+    documents: list[str] = []
+    absent: list[str] = []
+    # Another spelling of an id ("KEY", "007", an upper-case UUID) to the source's own.
+    aliases: dict[str, str] = {}
+    # The version of each alias whose row is present. That row is in `ids` only if it was asked for too.
+    alias_versions: dict[str, int | None] = {}
+    # Why an object could not be read or written.
+    failed: dict[str, str] = {}
+
+
+class Page(Struct):
+    """A run of objects in the source's key order."""
+
+    look: Look
+    # Pass this to the next scan. None after the last page.
+    cursor: str | None

@@ -1,0 +1,1 @@
+"""The topic catalogue and everything that touches Kafka."""
