@@ -1,0 +1,6 @@
+"""Cache messages in every format that producers send, decoded to one."""
+
+from schemas.formats.decoder import CacheDecoder, Decoded
+from schemas.formats.known import KnownChild, KnownType
+
+__all__ = ["CacheDecoder", "Decoded", "KnownChild", "KnownType"]
