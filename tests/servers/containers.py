@@ -38,8 +38,8 @@ def _container(image, ports, environment, ready_pattern):
     from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
     container = DockerContainer(image).with_envs(**environment)
-    for inside, outside in ports.items():
-        container.with_bind_ports(inside, ("127.0.0.1", outside))
+    # with_bind_ports takes no address, and would publish on every interface. Docker's client takes pairs.
+    container.ports = {f"{inside}/tcp": ("127.0.0.1", outside) for inside, outside in ports.items()}
     return container.waiting_for(LogMessageWaitStrategy(ready_pattern).with_startup_timeout(180))
 
 

@@ -12,7 +12,7 @@ NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 
 class Postgres(Server, DatabaseAddress):
-    """`durable` syncs commits to disk, as production does. `settings` go to postgresql.conf's names."""
+    """`durable` syncs commits to disk, as production does. `settings` are those of postgresql.conf."""
 
     ready_message = "ready to accept connections"
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave.
