@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from schemas.errors import Unreadable
-from schemas.formats.checks import check_size
 from schemas.messages import CacheMessage
 from schemas.single_object import HEADER_BYTES, Codec
 
@@ -21,7 +20,6 @@ class AvroReader:
         self._registered: dict[int, Callable[[bytes], CacheMessage] | str] = {}
 
     def single_object(self, value: bytes) -> CacheMessage:
-        check_size(value)
         if not self._codec.knows(value):
             raise Unreadable(
                 f"Avro with the unknown schema fingerprint {value[2:HEADER_BYTES].hex()}; write with "
@@ -30,7 +28,6 @@ class AvroReader:
         return self._read(self._codec.decode, value)
 
     def confluent(self, value: bytes) -> CacheMessage:
-        check_size(value)
         if len(value) <= _CONFLUENT_HEADER_BYTES:
             raise Unreadable("the record starts like Confluent's framing but has no body; check the producer")
         schema_id = int.from_bytes(value[1:_CONFLUENT_HEADER_BYTES])
@@ -41,9 +38,7 @@ class AvroReader:
 
     def _register(self, schema_id: int) -> Callable[[bytes], CacheMessage] | str:
         if self._lookup_schema is None:
-            raise Unreadable(
-                f"the record is in Confluent's framing, with schema {schema_id}; set kafka.schema_registry_url"
-            )
+            raise Unreadable(f"the record names registry schema {schema_id}; set kafka.schema_registry_url")
         text = self._lookup_schema(schema_id)
         try:
             _, self._registered[schema_id] = self._codec.resolve(text)

@@ -24,9 +24,7 @@ def check_size(value: bytes) -> None:
 
 def check_count(count: int) -> None:
     if count > MAX_IDS_PER_MESSAGE:
-        raise Unreadable(
-            f"the message has {count:,} ids and the limit is {MAX_IDS_PER_MESSAGE:,}; split it, or send a resync"
-        )
+        raise Unreadable(f"the message has {count:,} ids and the limit is {MAX_IDS_PER_MESSAGE:,}; split it")
 
 
 def normalise(message: CacheMessage, types: Mapping[str, KnownType]) -> CacheMessage:

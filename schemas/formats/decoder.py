@@ -10,7 +10,9 @@ from msgspec import Meta, Struct
 from schemas.errors import Unreadable
 from schemas.formats import plain_json
 from schemas.formats.avro_framings import CONFLUENT_MAGIC, AvroReader
-from schemas.formats.checks import MAX_VERSION, MIN_VERSION, normalise
+from schemas.formats.avro_shortcut import AvroShortcut
+from schemas.formats.checks import MAX_VERSION, MIN_VERSION, check_size, normalise
+from schemas.formats.debezium import DebeziumReader
 from schemas.formats.known import KnownType
 from schemas.limits import MAX_ID_CHARS, shorten
 from schemas.messages import CacheMessage, Record
@@ -35,6 +37,7 @@ class _OneChange(Struct, gc=False, forbid_unknown_fields=True):
     committed: bool = False
 
 
+_OPENING_BRACE = ord("{")
 _decode_one_change = msgspec.json.Decoder(_OneChange).decode
 
 
@@ -57,43 +60,65 @@ class CacheDecoder:
         self._types = dict(types)
         self._plain_keyed = {name for name, known in types.items() if not known.key or len(known.key) == 1}
         self._avro = AvroReader(lookup_schema, schema_dir)
+        self._shortcut = AvroShortcut(types)
+        self._debezium = DebeziumReader(self._types)
 
     def decode_all(self, records: Sequence[Record]) -> Decoded:
         """Raises only Outage, when the registry is down; call again with the same records.
 
-        A record with no value is skipped: it is there for Kafka's compaction, and announces nothing.
+        A record with no value is never rejected. If it is Debezium's tombstone for one of our objects
+        it is a refresh; any other is skipped.
         """
         decoded = Decoded([], [], [])
         messages, offsets, plain_keyed = decoded.messages, decoded.offsets, self._plain_keyed
+        one_avro_change = self._shortcut.one
         for record in records:
             value = record.value()
-            if value is None:
-                continue
-            # A shortcut, with the same result as `decode`. So short a value cannot hold too long an id.
-            if 0 < len(value) <= MAX_ID_CHARS and value[0] == 0x7B:
-                try:
-                    one = _decode_one_change(value)
-                except ValueError:
-                    pass
-                else:
-                    text = f"{one.id}"
-                    if one.type in plain_keyed and "\0" not in text:
-                        versions: list[int | None] = [] if one.version is None else [one.version]
-                        messages.append(CacheMessage(one.type, one.op, [text], versions, one.committed))
-                        offsets.append(record.offset())
-                        continue
-            try:
-                for message in self.decode(record.key(), value):
+            # Shortcuts for one change, with the same results as `decode`. So short a value cannot
+            # hold too long an id.
+            if value and len(value) <= MAX_ID_CHARS:
+                if value[0] == _OPENING_BRACE:
+                    try:
+                        one = _decode_one_change(value)
+                    except ValueError:
+                        pass
+                    else:
+                        text = f"{one.id}"
+                        if one.type in plain_keyed and "\0" not in text:
+                            versions: list[int | None] = [] if one.version is None else [one.version]
+                            messages.append(CacheMessage(one.type, one.op, [text], versions, one.committed))
+                            offsets.append(record.offset())
+                            continue
+                elif (message := one_avro_change(value)) and message.type in plain_keyed:
                     messages.append(message)
                     offsets.append(record.offset())
+                    continue
+            try:
+                found = self._tombstone(record) if value is None else self.decode(record.key(), value)
             except Unreadable as error:
                 decoded.rejected.append((record, shorten(str(error))))
+            else:
+                messages += found
+                offsets += [record.offset()] * len(found)
         return decoded
 
     def decode(self, key: bytes | None, value: bytes) -> list[CacheMessage]:
         """Raises Unreadable, or Outage when the registry is down."""
         if value.startswith(MARKER):
-            return [normalise(self._avro.single_object(value), self._types)]
+            check_size(value)
+            return [normalise(self._shortcut.many(value) or self._avro.single_object(value), self._types)]
         if value.startswith(CONFLUENT_MAGIC):
+            check_size(value)
             return [normalise(self._avro.confluent(value), self._types)]
-        return [plain_json.to_message(plain_json.parse(value), self._types)]
+        try:
+            given = plain_json.parse(value)
+        except Unreadable:
+            changes = self._debezium.event(key, value)
+            if changes is None:
+                raise
+            return changes
+        return [plain_json.to_message(given, self._types)]
+
+    def _tombstone(self, record: Record) -> list[CacheMessage]:
+        # Kafka's records know their topic; one that is rebuilt from a dead letter need not.
+        return self._debezium.tombstone(record.key(), record.topic() if hasattr(record, "topic") else None)

@@ -16,7 +16,6 @@ from schemas.messages import CacheMessage, Op
 Id = int | str | list[int | str]
 
 EXAMPLE = '{"type": "track", "id": 42, "op": "update"}'
-TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} deep; a message needs only a type and ids"
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
@@ -36,14 +35,22 @@ _decode = msgspec.json.Decoder(JsonMessage).decode
 
 
 def parse(value: bytes) -> JsonMessage:
-    check_size(value)
-    if _too_deep(value):
-        raise Unreadable(TOO_DEEP)
+    check_limits(value)
     try:
         return _decode(value)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        ops = " (create, update, delete, refresh or resync)" if str(error).endswith("`$.op`") else ""
-        raise Unreadable(f"not a cache message: {error}{ops}; one looks like {EXAMPLE}") from None
+    except ValueError as error:
+        raise not_a_message(error) from None
+
+
+def check_limits(value: bytes) -> None:
+    check_size(value)
+    if _too_deep(value):
+        raise Unreadable(f"the JSON is nested more than {MAX_NESTING} deep; send only a type and ids")
+
+
+def not_a_message(error: ValueError) -> Unreadable:
+    ops = " (create, update, delete, refresh or resync)" if str(error).endswith("`$.op`") else ""
+    return Unreadable(f"not a cache message: {error}{ops}; one looks like {EXAMPLE}")
 
 
 def to_message(given: JsonMessage, types: Mapping[str, KnownType]) -> CacheMessage:
