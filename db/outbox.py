@@ -84,7 +84,7 @@ class Outbox:
         self._by_seq = f"{TABLE} FORCE INDEX (PRIMARY)" if self._dialect == "mysql" else TABLE
 
     def exists(self) -> bool:
-        return self._dialect in _EXISTS and bool(self._read(_EXISTS[self._dialect]))
+        return bool(self._read(_EXISTS[self._dialect]))
 
     def take(self, limit: int) -> list[OutboxRow]:
         """Lease the oldest committed rows that no relay holds. With none, this is one small read."""
@@ -104,7 +104,7 @@ class Outbox:
         return rows
 
     def delete(self, rows: Sequence[OutboxRow]) -> None:
-        """Call this once the broker has confirmed the rows. It does not matter whether their lease is over."""
+        """Call this once the broker has confirmed the rows, whether or not their lease is over."""
         # MySQL takes an index hint only in this form of DELETE.
         delete = f"DELETE {TABLE}" if self._dialect == "mysql" else "DELETE"
         # If the table was emptied or made again meanwhile, newer rows may have these numbers.
@@ -127,7 +127,7 @@ class Outbox:
         if not self.exists():
             return 0, 0
         [(counted, span, age_ms)] = self._read(
-            f"SELECT (SELECT count(*) FROM (SELECT seq FROM {TABLE} ORDER BY seq LIMIT {_COUNTED_ROWS}) AS s),"
+            f"SELECT (SELECT count(*) FROM (SELECT seq FROM {TABLE} ORDER BY seq LIMIT {_COUNTED_ROWS}) s),"
             f" (SELECT max(seq) FROM {TABLE}) - (SELECT min(seq) FROM {TABLE}) + 1,"
             f" {_NOW_MS[self._dialect]} - (SELECT created_at FROM {TABLE} ORDER BY seq LIMIT 1)"
         )

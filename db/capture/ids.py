@@ -1,0 +1,89 @@
+"""SQL that spells a row's key as db.source does, whatever the writer's session is set to.
+
+Each function takes the key as pairs of an expression and its type. The id is NULL if a part is.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+Key = Sequence[tuple[str, str]]
+
+_POSTGRESQL_TIMESTAMP = (
+    "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' THEN"
+    """ replace(to_char({0}, 'YYYY-MM-DD"T"HH24:MI:SS.US%s'), '.000000', '') ELSE {0}::text END"""
+)
+_POSTGRESQL_PLAIN = ("int2", "int4", "int8", "numeric", "bool", "text", "varchar", "bpchar", "uuid")
+_POSTGRESQL = dict.fromkeys(_POSTGRESQL_PLAIN, "{0}::text") | {
+    "bytea": "replace(encode({0}, 'base64'), chr(10), '')",
+    "money": "{0}::numeric::text",
+    "time": "replace(to_char({0}, 'HH24:MI:SS.US'), '.000000', '')",
+    "timestamp": _POSTGRESQL_TIMESTAMP % "",
+    "timestamptz": _POSTGRESQL_TIMESTAMP % '"+00:00"',
+}
+# Not a cast, which the type's owner could define, and which would run with the installer's rights.
+_POSTGRESQL_OTHER = "CASE WHEN num_nulls({0}) = 0 THEN concat({0}) END"
+
+_MYSQL_TIMESTAMP = "REPLACE(DATE_FORMAT({0}, '%Y-%m-%dT%H:%i:%s.%f'), '.000000', '')"
+# UNIX_TIMESTAMP gives the stored instant, also in the hour that the writer's zone has twice.
+_MYSQL_UTC = "TIMESTAMPADD(MICROSECOND, UNIX_TIMESTAMP({0}) * 1000000, '1970-01-01 00:00:00')"
+_MYSQL_BYTES = ("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob")
+# Adding 0 drops the padding of ZEROFILL.
+_MYSQL_NUMBERS = ("tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "year")
+_MYSQL = {
+    **dict.fromkeys(_MYSQL_BYTES, "REPLACE(TO_BASE64({0}), CHAR(10 USING ascii), '')"),
+    **dict.fromkeys(_MYSQL_NUMBERS, "{0} + 0"),
+    "bit": "CAST({0} AS UNSIGNED)",
+    "time": "REPLACE(CAST({0} AS TIME(6)), '.000000', '')",
+    "datetime": _MYSQL_TIMESTAMP,
+    "timestamp": f"CONCAT({_MYSQL_TIMESTAMP.format(_MYSQL_UTC)}, '+00:00')",
+}
+
+
+def postgresql_id(key: Key) -> str:
+    parts = [_POSTGRESQL.get(kind, _POSTGRESQL_OTHER).format(column) for column, kind in key]
+    return parts[0] if len(parts) == 1 else _array(f"to_json({part})::text" for part in parts)
+
+
+def postgresql_settings(types: Iterable[str]) -> str:
+    """The clauses that a function needs to spell these types. Each costs a little at every call."""
+    if set(types).issubset(_POSTGRESQL_PLAIN):
+        return ""
+    return (
+        "\nSET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601'"
+        " SET lc_monetary = 'C' SET bytea_output = 'hex'"
+    )
+
+
+def mysql_id(key: Key) -> str:
+    values = [_MYSQL.get(kind, "{0}").format(column) for column, kind in key]
+    parts = [f"CAST({value} AS CHAR CHARACTER SET utf8mb4)" for value in values]
+    quoted = ", ',', ".join(f"JSON_QUOTE({part})" for part in parts)
+    return parts[0] if len(parts) == 1 else f"CONCAT('[', {quoted}, ']')"
+
+
+def sqlite_id(key: Key) -> str:
+    parts = [_sqlite_text(column, kind) for column, kind in key]
+    return parts[0] if len(parts) == 1 else _array(f"nullif(json_quote({part}), 'null')" for part in parts)
+
+
+def _array(quoted: Iterable[str]) -> str:
+    return "'[' || " + " || ',' || ".join(quoted) + " || ']'"
+
+
+def _sqlite_text(column: str, kind: str) -> str:
+    # Any column can hold a blob. Only one declared for them has its ids in base64.
+    blob = _sqlite_base64(column) if re.search("blob|binary", kind) else f"lower(quote({column}))"
+    return f"iif(typeof({column}) = 'blob', {blob}, CAST({column} AS TEXT))"
+
+
+def _sqlite_base64(column: str) -> str:
+    """SQLite has no base64, and a trigger must work in any program. Three hex digits make two letters."""
+    first, second, third = (f"instr('123456789ABCDEF', substr(rest || '00', {at}, 1))" for at in (1, 2, 3))
+    alphabet = "'ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/'"
+    return (
+        f"(WITH RECURSIVE b(rest, done) AS (SELECT hex({column}), '' UNION ALL SELECT substr(rest, 4), done"
+        f" || substr({alphabet}, {first} * 4 + {second} / 4 + 1, 1)"
+        f" || substr({alphabet}, {second} % 4 * 16 + {third} + 1, 1) FROM b WHERE rest != '')"
+        f" SELECT substr(done, 1, (4 * length({column}) + 2) / 3)"
+        f" || substr('==', 1, (3 - length({column}) % 3) % 3) FROM b WHERE rest = '')"
+    )
