@@ -4,7 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from agents.rules.retry import Patience
+from db.settings import SourceSettings, StoreSettings, TypeName, TypeSettings
 from schemas.section import Section, live
+from topics.settings import KafkaSettings
 
 MAX_WORKERS = 64
 
@@ -94,3 +97,42 @@ class BacklogSettings(Section):
 class FlowSettings(Section):
     max_bytes: int = Field(64 * 1024 * 1024, ge=1)
     """Cap on the bytes in all queues of a process."""
+
+
+class AgentSettings(Section):
+    """Everything that the agents read. `pipeline` adds its own sections."""
+
+    kafka: KafkaSettings = KafkaSettings()
+    source: SourceSettings = SourceSettings()
+    store: StoreSettings = StoreSettings()
+    replica: ReplicaSettings = ReplicaSettings()
+    types: dict[TypeName, TypeSettings] = {}
+    batch: BatchSettings = BatchSettings()
+    apply: ApplySettings = ApplySettings()
+    load: LoadSettings = LoadSettings()
+    retry: RetrySettings = RetrySettings()
+    dead_letters: DeadLetterSettings = DeadLetterSettings()
+    verify: VerifySettings = VerifySettings()
+    backlog: BacklogSettings = BacklogSettings()
+    flow: FlowSettings = FlowSettings()
+
+    @model_validator(mode="after")
+    def _replica_types_exist(self) -> Self:
+        if unknown := [name for name in self.replica.types or () if name not in self.types]:
+            raise ValueError(f"replica.types names {', '.join(unknown)}, which [types] does not define")
+        return self
+
+    @property
+    def held_types(self) -> dict[str, TypeSettings]:
+        names = self.types if self.replica.types is None else self.replica.types
+        return {name: self.types[name] for name in names}
+
+    @property
+    def patience(self) -> Patience:
+        return Patience(
+            self.load.attempts, self.load.interval_ms, self.retry.attempts, self.retry.interval_ms
+        )
+
+    def delay_ms(self, type_name: str) -> int:
+        own = self.types[type_name].delay_ms if type_name in self.types else None
+        return self.apply.delay_ms if own is None else own

@@ -1,5 +1,7 @@
 """Settings of the source, the store and the types."""
 
+import json
+from hashlib import blake2b
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, model_validator
@@ -76,3 +78,9 @@ class TypeSettings(Rows):
     """Rows of other tables to embed in the document, as arrays in key order."""
     delay_ms: int | None = live(None, ge=0)
     """Hold this type's changes so long before the first look. The default is `apply.delay_ms`."""
+
+    @property
+    def digest(self) -> str:
+        """Equal for workers that would write the same documents. Defaults are left out, so a new setting keeps it."""
+        definition = self.model_dump(exclude={"delay_ms", "indexes"}, exclude_defaults=True)
+        return blake2b(json.dumps(definition, sort_keys=True).encode(), digest_size=8).hexdigest()

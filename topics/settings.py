@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import DirectoryPath, Field, SecretStr, field_validator
 
 from schemas.section import Section
 
@@ -45,6 +45,8 @@ class KafkaSettings(Section):
     """More topics to read cache messages from, such as Debezium's."""
     schema_registry_url: SecretStr | None = None
     """Where to look up the schemas of records in Confluent's framing. It may hold `user:password@`."""
+    schema_dir: DirectoryPath | None = None
+    """A folder of .avsc files: other versions of the cache-message schema that producers write."""
     client: dict[str, SecretStr] = {}
     """Any librdkafka property: TLS, SASL, time-outs."""
 

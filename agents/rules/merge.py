@@ -1,0 +1,27 @@
+"""Two changes to one object become one. The batcher and the applier use the same rule."""
+
+from schemas.waiting import Change
+
+
+def merge(old: Change, new: Change) -> Change:
+    """The one change whose settling also accounts for the other. `new` arrived later."""
+    watch = old.watch or new.watch
+    if new.op == "refresh":
+        kept = old
+    elif old.op == "refresh":
+        kept = new
+    elif (old.op == "delete") != (new.op == "delete"):
+        # The row may look as `new` expects only because `old` has not committed yet.
+        kept, watch = new, watch or not old.committed
+    elif old.committed or new.committed:
+        kept = new if old.committed else old
+    else:
+        kept = new if _demand(new) > _demand(old) else old
+    return Change(kept.op, kept.version, kept.committed, watch, new.offset)
+
+
+def _demand(change: Change) -> float:
+    """Of two changes of one kind, a look that shows the more demanding also shows the other."""
+    if change.version is not None:
+        return change.version
+    return float("inf") if change.op == "delete" else float("-inf")

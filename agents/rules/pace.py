@@ -1,0 +1,25 @@
+"""How much to read at once."""
+
+from schemas.objects import Look
+
+PAGE_BYTES = 4 * 1024 * 1024
+
+
+def next_read_size(size: int, got: int, least: int, most: int) -> int:
+    return max(least, min(most, size + 100 if got >= size else size - 50))
+
+
+class PageSize:
+    """Objects in one look or scan: as many as fit a few megabytes, going by the documents seen last."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self.objects = min(most, 16)
+
+    def learn(self, look: Look) -> int:
+        """Returns the size of the look's documents."""
+        size = sum(map(len, look.documents))
+        fitting = PAGE_BYTES * len(look.documents) // size if size else self._most
+        # A few small documents say little about the next thousands.
+        self.objects = max(1, min(self._most, fitting, self.objects * 16))
+        return size

@@ -1,0 +1,45 @@
+"""Whether a look shows a change."""
+
+from collections.abc import Mapping
+
+from schemas.messages import Op
+from schemas.objects import Look
+
+
+class Sight:
+    """What one turn's looks showed of one type, without the documents."""
+
+    def __init__(self) -> None:
+        self.present: dict[str, int | None] = {}
+        self.failed: dict[str, str] = {}
+        # Why the whole type could not be read.
+        self.paused: str | None = None
+
+    def add(self, look: Look) -> None:
+        self.present.update(zip(look.ids, look.versions, strict=True))
+        self.present.update(look.alias_versions)
+        self.failed.update(look.failed)
+
+
+def is_shown(
+    op: Op, version: int | None, committed: bool, object_id: str, present: Mapping[str, int | None]
+) -> bool:
+    if committed or op == "refresh":
+        return True
+    if object_id not in present:
+        return op == "delete"
+    found = present[object_id]
+    if version is None or found is None:
+        return op != "delete"
+    return found > version if op == "delete" else found >= version
+
+
+def why_not_shown(op: Op, version: int | None, object_id: str, present: Mapping[str, int | None]) -> str:
+    if op == "delete":
+        return "the row never went away: its delete was rolled back, or has not committed"
+    if object_id not in present:
+        return f"the row never appeared: its {op} was rolled back, or has not committed, or the id is wrong"
+    return (
+        f"version {version} never appeared, the row is at {present[object_id]}: "
+        "the change was rolled back, or has not committed"
+    )

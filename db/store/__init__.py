@@ -1,0 +1,62 @@
+"""A replica's object store. Every call blocks, may be made from any thread, and may raise Outage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from threading import Lock
+
+from sqlalchemy import Connection
+
+from db.database import Database
+from db.settings import StoreSettings
+from db.store.definitions import Definitions
+from db.store.errands import Errands
+from db.store.migrate import FORMATS, migrate, stored_format
+from db.store.objects import Objects
+from db.store.partitions import Partitions
+from db.store.replica import Identity, Replica
+from db.store.waiting import WaitingChanges
+from schemas.errors import Refused
+
+
+class Store:
+    def __init__(self, settings: StoreSettings) -> None:
+        self.database = _StoreDatabase(settings)
+        self.objects = Objects(self.database)
+        self.partitions = Partitions(self.database)
+        self.waiting = WaitingChanges(self.database)
+        self.errands = Errands(self.database)
+        self.replica = Replica(self.database)
+        self.definitions = Definitions(self.database)
+
+    def migrate(self) -> None:
+        """Create or upgrade the tables."""
+        migrate(self.database)
+
+    def identity_of(self, replica_name: str) -> Identity | None:
+        """None if no worker has set the store up for this release. Another replica's store is refused."""
+        if stored_format(self.database) != FORMATS[-1]:
+            return None
+        identity = self.replica.identity()
+        if identity is not None and identity.name != replica_name:
+            raise Refused(
+                f"{self.database} belongs to replica {identity.name!r}, but replica.name is {replica_name!r}. "
+                "Use that name, or give this replica a store of its own."
+            )
+        return identity
+
+    def close(self) -> None:
+        self.database.close()
+
+
+class _StoreDatabase(Database):
+    def __init__(self, settings: StoreSettings) -> None:
+        super().__init__("store", settings.url, settings.timeout_ms)
+        if self.dialect not in ("sqlite", "postgresql", "mysql"):
+            raise Refused(f"{self}: a store must be SQLite, PostgreSQL, MySQL or MariaDB.")
+        # SQLite has one writer, and makes the others sleep and try again. A lock hands over at once.
+        self._writer = Lock() if self.dialect == "sqlite" else nullcontext()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self._writer, super().transaction() as connection:
+            yield connection

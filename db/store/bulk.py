@@ -1,0 +1,106 @@
+"""Writing many objects at once, in the way that is fastest in each database."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from itertools import repeat
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Table, Text, any_, bindparam
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from schemas.objects import Look
+
+T = TypeVar("T")
+
+# Well under every database's limit on bind parameters.
+_CHUNK = 5000
+
+
+def chunks(items: Sequence[T], size: int = _CHUNK) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def among(
+    connection: Connection, table: Table, type_name: str, ids: Sequence[str]
+) -> Iterator[ColumnElement[bool]]:
+    """Conditions that between them match these objects, each small enough for one statement."""
+    of_type = table.c.type == type_name
+    for some in chunks(ids):
+        if connection.dialect.name == "postgresql":
+            yield of_type & (table.c.id == any_(bindparam(None, list(some), ARRAY(Text))))
+        else:
+            yield of_type & table.c.id.in_(some)
+
+
+def upsert_objects(connection: Connection, look: Look) -> None:
+    if look.ids:
+        _UPSERTS[connection.dialect.name](connection, look, datetime.now(UTC))
+
+
+_INSERT = "INSERT INTO restock_objects (type, id, version, document, applied_at)"
+_ON_CONFLICT = (
+    "ON CONFLICT (type, id) DO UPDATE SET"
+    " version = excluded.version, document = excluded.document, applied_at = excluded.applied_at"
+)
+_json = msgspec.json.Encoder().encode
+
+
+def _upsert_postgresql(connection: Connection, look: Look, now: datetime) -> None:
+    # Three JSON arrays: the driver has no value to adapt, and the server parses each document once.
+    connection.exec_driver_sql(
+        f"{_INSERT} SELECT %s, id, version::bigint, document, %s FROM ROWS FROM ("
+        "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb), jsonb_array_elements(%s::jsonb)"
+        f") AS looked (id, version, document) {_ON_CONFLICT}",
+        (
+            look.shape.type,
+            now,
+            _json(look.ids).decode(),
+            _json(look.versions).decode(),
+            f"[{','.join(look.documents)}]",
+        ),
+    )
+
+
+def _upsert_mysql(connection: Connection, look: Look, now: datetime) -> None:
+    # PyMySQL folds these rows into statements of about a megabyte.
+    connection.exec_driver_sql(
+        f"{_INSERT} VALUES (%s, %s, %s, %s, %s) ON DUPLICATE KEY UPDATE"
+        " version = VALUES(version), document = VALUES(document), applied_at = VALUES(applied_at)",
+        list(zip(repeat(look.shape.type), look.ids, look.versions, look.documents, repeat(_naive(now)))),
+    )
+
+
+def _upsert_sqlite(connection: Connection, look: Look, now: datetime) -> None:
+    # sqlite3 hands over the GIL for each statement, so each holds many rows; a few sizes keep them all cached.
+    values: list[Any] = [None] * (3 * len(look.ids))
+    values[0::3], values[1::3], values[2::3] = look.ids, look.versions, look.documents
+    shared = (look.shape.type, _naive(now))
+    start = 0
+    for rows in (1000, 100, 10, 1):
+        width = 3 * rows
+        end = len(values) - (len(values) - start) % width
+        if statements := [(*shared, *values[at : at + width]) for at in range(start, end, width)]:
+            connection.exec_driver_sql(_sqlite_statement(rows), statements)
+        start = end
+
+
+@cache
+def _sqlite_statement(rows: int) -> str:
+    values = ",".join(repeat("(?,?,?)", rows))
+    return (
+        f"{_INSERT} SELECT ?1, column1, column2, column3, ?2 FROM (VALUES {values}) WHERE true {_ON_CONFLICT}"
+    )
+
+
+def _naive(now: datetime) -> str:
+    return now.strftime("%Y-%m-%d %H:%M:%S.%f")
+
+
+_UPSERTS: dict[str, Callable[[Connection, Look, datetime], None]] = {
+    "postgresql": _upsert_postgresql,
+    "mysql": _upsert_mysql,
+    "mariadb": _upsert_mysql,
+    "sqlite": _upsert_sqlite,
+}

@@ -1,0 +1,101 @@
+"""Work noted in the store for whoever owns it: refreshes, scans, and records owed to Kafka.
+
+These queues need no stamp. A row is only ever added, and deleted by its serial once it has been carried out.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from sqlalchemy import Connection, Table, delete, func, insert, select, update
+
+from db.database import Database
+from db.store.bulk import chunks
+from db.store.tables import outbound, refreshes, scans
+from schemas.messages import Outbound
+from schemas.waiting import Key, Refresh, Scan
+
+
+class DueScan(Struct):
+    """All due orders for one type, which one scan carries out."""
+
+    type: str
+    reason: str
+    due_at: int
+    resume_at: str | None
+    serials: list[int]
+
+
+def add_refreshes(connection: Connection, orders: Sequence[Refresh]) -> None:
+    if orders:
+        connection.execute(
+            insert(refreshes), [{"part": o.partition, "type": o.type, "id": o.id} for o in orders]
+        )
+
+
+def add_scans(connection: Connection, orders: Sequence[Scan]) -> None:
+    if rows := [{"type": o.type, "reason": o.reason, "due_at": o.due_at} for o in dict.fromkeys(orders)]:
+        connection.execute(insert(scans), rows)
+
+
+def add_outbound(connection: Connection, owed: Sequence[tuple[int, Outbound]]) -> None:
+    if rows := [
+        {"part": part, "queue": o.queue, "record_key": o.key, "record_value": o.value} for part, o in owed
+    ]:
+        connection.execute(insert(outbound), rows)
+
+
+def cross_off(connection: Connection, queue: Table, serials: Sequence[int]) -> None:
+    for some in chunks(serials):
+        connection.execute(delete(queue).where(queue.c.seq.in_(some)))
+
+
+class Errands:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def order(self, *, refresh: Sequence[Refresh] = (), scan: Sequence[Scan] = ()) -> None:
+        if refresh or scan:
+            with self._database.transaction() as connection:
+                add_refreshes(connection, refresh)
+                add_scans(connection, scan)
+
+    def refreshes(self, partition: int, limit: int) -> dict[int, Key]:
+        query = select(refreshes).where(refreshes.c.part == partition).order_by(refreshes.c.seq).limit(limit)
+        with self._database.connect() as connection:
+            return {seq: (type_name, id_) for seq, _, type_name, id_ in connection.execute(query)}
+
+    def refresh_serials(self) -> range:
+        """From the oldest pending refresh to the newest."""
+        first, last = (select(end(refreshes.c.seq)).scalar_subquery() for end in (func.min, func.max))
+        with self._database.connect() as connection:
+            oldest, newest = connection.execute(select(first, last)).one()
+        return range(0) if oldest is None else range(oldest, newest + 1)
+
+    def due_scans(self, now: int) -> list[DueScan]:
+        by_type: dict[str, DueScan] = {}
+        query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
+        with self._database.connect() as connection:
+            for seq, type_name, reason, due_at, resume_at in connection.execute(query):
+                due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
+                due.serials.append(seq)
+        return list(by_type.values())
+
+    def note_progress(self, serial: int, resume_at: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
+
+    def finish_scan(self, serials: Sequence[int], then: Sequence[Scan] = ()) -> None:
+        with self._database.transaction() as connection:
+            cross_off(connection, scans, serials)
+            add_scans(connection, then)
+
+    def outbound(self, partition: int, limit: int) -> dict[int, Outbound]:
+        query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
+        with self._database.connect() as connection:
+            return {
+                seq: Outbound(queue, key, value) for seq, _, queue, key, value in connection.execute(query)
+            }
+
+    def mark_sent(self, serials: Sequence[int]) -> None:
+        with self._database.transaction() as connection:
+            cross_off(connection, outbound, serials)

@@ -1,0 +1,88 @@
+"""The objects themselves."""
+
+import unicodedata
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, insert, select, type_coerce
+
+from db.database import Database
+from db.store.bulk import among, chunks, upsert_objects
+from db.store.tables import objects, spellings
+from schemas.limits import MAX_ID_CHARS
+from schemas.objects import Look
+
+
+class Stored(NamedTuple):
+    version: int | None
+    document: str
+    applied_at: datetime
+
+
+def write_look(connection: Connection, look: Look) -> None:
+    """Store what the look found and remove what it did not. Call it with the stamps swapped."""
+    type_name = look.shape.type
+    gone = [*look.absent, *look.aliases]
+    for condition in among(connection, objects, type_name, gone):
+        connection.execute(delete(objects).where(condition))
+    upsert_objects(connection, look)
+    if look.shape.loose_key:
+        unusual = [
+            {"type": type_name, "id": id_, "folded": folded}
+            for id_ in look.ids
+            if (folded := _fold(id_)) != id_
+        ]
+        for condition in among(connection, spellings, type_name, [*gone, *(row["id"] for row in unusual)]):
+            connection.execute(delete(spellings).where(condition))
+        if unusual:
+            connection.execute(insert(spellings), unusual)
+
+
+def document_text(connection: Connection) -> ColumnElement[str]:
+    as_text = cast if connection.dialect.name == "postgresql" else type_coerce
+    return as_text(objects.c.document, Text)
+
+
+class Objects:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, type_name: str, ids: Sequence[str]) -> dict[str, Stored]:
+        with self._database.connect() as connection:
+            columns = select(objects.c.id, objects.c.version, document_text(connection), objects.c.applied_at)
+            return {
+                object_id: Stored(version, document, applied_at)
+                for condition in among(connection, objects, type_name, ids)
+                for object_id, version, document, applied_at in connection.execute(columns.where(condition))
+            }
+
+    def ids(self, type_name: str, after: str | None, limit: int) -> list[str]:
+        """A page of ids in the store's own order."""
+        query = select(objects.c.id).where(objects.c.type == type_name).order_by(objects.c.id).limit(limit)
+        with self._database.connect() as connection:
+            return list(connection.scalars(query if after is None else query.where(objects.c.id > after)))
+
+    def count(self, type_name: str) -> int:
+        with self._database.connect() as connection:
+            return connection.execute(select(func.count()).where(objects.c.type == type_name)).scalar_one()
+
+    def other_spellings(self, type_name: str, ids: Sequence[str]) -> set[str]:
+        """Stored ids that a source with a loose key may take for one of these."""
+        folded = list(set(map(_fold, ids)))
+        found: set[str] = set()
+        with self._database.connect() as connection:
+            for some in chunks(folded):
+                match = (spellings.c.type == type_name) & spellings.c.folded.in_(some)
+                found.update(connection.scalars(select(spellings.c.id).where(match)))
+            for condition in among(connection, objects, type_name, list(set(folded).difference(ids))):
+                found.update(connection.scalars(select(objects.c.id).where(condition)))
+        return found.difference(ids)
+
+
+def _fold(object_id: str) -> str:
+    """Drop case, accents and spaces. Folding too much costs a look; too little would miss a delete."""
+    folded = object_id.casefold().replace(" ", "")
+    if not folded.isascii():
+        folded = "".join(c for c in unicodedata.normalize("NFKD", folded) if not unicodedata.combining(c))
+    return folded[:MAX_ID_CHARS]

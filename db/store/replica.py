@@ -1,0 +1,144 @@
+"""Whose store this is, which topics it follows, and which workers write to it."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
+
+from db.database import Database
+from db.store.errands import add_scans
+from db.store.migrate import changing_tables
+from db.store.stamps import new_stamp, take_stamps
+from db.store.tables import outbound, partitions, refreshes, replica, waiting, workers
+from schemas.errors import Conflict
+from schemas.waiting import Scan
+
+_FORGET_WORKERS_MS = 24 * 3_600_000
+
+
+class Identity(Struct):
+    name: str
+    store_id: str
+    # Of the batch topic.
+    topic_id: str
+    partitions: int
+    # The id of each cache-message topic.
+    input_topics: dict[str, str]
+    filled: bool
+    verified_at: int
+    # Objects that the last background comparison found different.
+    drift: int
+
+
+class Replica:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def identity(self) -> Identity | None:
+        with self._database.connect() as connection:
+            return _identity(connection)
+
+    def found(
+        self, name: str, topic_id: str, ends: Mapping[int, int], input_topics: dict[str, str], now: int
+    ) -> Identity:
+        """Make an empty store this replica's, to follow the log from `ends`. Another worker may be first."""
+        with changing_tables(self._database) as connection:
+            if (identity := _identity(connection)) is None:
+                identity = Identity(
+                    name, secrets.token_hex(8), topic_id, len(ends), input_topics, False, now, 0
+                )
+                row = msgspec.structs.asdict(identity) | {"one": 1, "input_topics": _text(input_topics)}
+                connection.execute(insert(replica), row)
+                _reset_partitions(connection, ends)
+        return identity
+
+    def follow_topics(
+        self,
+        old: Identity,
+        new: Identity,
+        orders: Sequence[Scan],
+        place: Callable[[str, str], int],
+    ) -> None:
+        """Follow topics that were created again or given more partitions, and order the repair."""
+        with self._database.transaction() as connection:
+            take_stamps(connection)
+            current = _identity(connection)
+            if current is None or _topics(current) != _topics(old):
+                raise Conflict("another worker has followed the topics")
+            connection.execute(
+                update(replica).values(
+                    topic_id=new.topic_id, partitions=new.partitions, input_topics=_text(new.input_topics)
+                )
+            )
+            if (new.topic_id, new.partitions) != (old.topic_id, old.partitions):
+                positions = dict.fromkeys(range(new.partitions), 0)
+                if new.topic_id == old.topic_id:
+                    positions |= (
+                        connection.execute(select(partitions.c.part, partitions.c.position)).tuples().all()
+                    )
+                _reset_partitions(connection, positions)
+                _move_waiting(connection, place)
+                # The repair finds these again.
+                connection.execute(delete(refreshes))
+                connection.execute(update(outbound).values(part=0))
+            add_scans(connection, orders)
+
+    def mark_filled(self) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(replica).values(filled=True))
+
+    def mark_verified(self, now: int, drift: int) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(replica).values(verified_at=now, drift=drift))
+
+    def beat(self, worker_id: str, beat: int, now: int) -> None:
+        """A worker notes each beat here before it says so in Kafka, which proves which store it writes to."""
+        with self._database.transaction() as connection:
+            values = {"beat": beat, "seen_at": now}
+            if not connection.execute(update(workers).where(workers.c.id == worker_id), values).rowcount:
+                connection.execute(delete(workers).where(workers.c.seen_at < now - _FORGET_WORKERS_MS))
+                connection.execute(insert(workers), {"id": worker_id, **values})
+
+    def beats(self) -> dict[str, int]:
+        with self._database.connect() as connection:
+            return dict(connection.execute(select(workers.c.id, workers.c.beat)).tuples().all())
+
+
+def _identity(connection: Connection) -> Identity | None:
+    row = connection.execute(select(replica)).mappings().first()
+    if row is None:
+        return None
+    return msgspec.convert({**row, "input_topics": msgspec.json.decode(row["input_topics"])}, Identity)
+
+
+def _topics(identity: Identity) -> object:
+    return identity.topic_id, identity.partitions, identity.input_topics
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _reset_partitions(connection: Connection, positions: Mapping[int, int]) -> None:
+    connection.execute(delete(partitions))
+    connection.execute(
+        insert(partitions),
+        [
+            {"part": part, "stamp": new_stamp(), "position": at, "seen": "{}"}
+            for part, at in positions.items()
+        ],
+    )
+
+
+def _move_waiting(connection: Connection, place: Callable[[str, str], int]) -> None:
+    key = (waiting.c.type, waiting.c.id)
+    move = update(waiting).where(waiting.c.type == bindparam("of"), waiting.c.id == bindparam("named"))
+    page = query = select(*key).order_by(*key).limit(5000)
+    while rows := connection.execute(page).all():
+        connection.execute(
+            move,
+            [{"of": name, "named": id_, "part": place(name, id_), "batch_offset": -1} for name, id_ in rows],
+        )
+        page = query.where(tuple_(*key) > tuple(rows[-1]))

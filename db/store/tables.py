@@ -1,0 +1,131 @@
+"""The store's tables. Readers use `restock_objects`; the rest are ours. Times are epoch milliseconds."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table
+
+from db.store.column_types import Document, Exact, Instant, LongBytes, LongText, Serial
+
+metadata = MetaData()
+
+objects = Table(
+    "restock_objects",
+    metadata,
+    Column("type", Exact(48), primary_key=True),
+    Column("id", Exact(512), primary_key=True),
+    Column("version", BigInteger),
+    Column("document", Document, nullable=False),
+    Column("applied_at", Instant, nullable=False),
+)
+
+# For sources whose keys ignore case: finds the stored `Key` when `KEY` is announced and the row is gone.
+spellings = Table(
+    "restock_spellings",
+    metadata,
+    Column("type", Exact(48), primary_key=True),
+    Column("id", Exact(512), primary_key=True),
+    Column("folded", Exact(512), nullable=False),
+    Index("restock_spellings_folded", "type", "folded"),
+)
+
+replica = Table(
+    "restock_replica",
+    metadata,
+    Column("one", Integer, primary_key=True, autoincrement=False),
+    Column("name", Exact(64), nullable=False),
+    Column("store_id", Exact(64), nullable=False),
+    Column("topic_id", Exact(64), nullable=False),
+    Column("partitions", Integer, nullable=False),
+    Column("input_topics", LongText, nullable=False),
+    Column("filled", Boolean, nullable=False),
+    Column("verified_at", BigInteger, nullable=False),
+    Column("drift", BigInteger, nullable=False),
+)
+
+workers = Table(
+    "restock_workers",
+    metadata,
+    Column("id", Exact(128), primary_key=True),
+    Column("beat", BigInteger, nullable=False),
+    Column("seen_at", BigInteger, nullable=False),
+)
+
+types = Table(
+    "restock_types",
+    metadata,
+    Column("name", Exact(48), primary_key=True),
+    # Null once the type is no longer in the settings. Its objects stay until they are purged.
+    Column("definition", Exact(64)),
+    # Null until a worker with this definition has read the source's columns.
+    Column("fingerprint", Exact(128)),
+    Column("shape", LongText),
+)
+
+partitions = Table(
+    "restock_partitions",
+    metadata,
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("stamp", BigInteger, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("seen", LongText, nullable=False),
+)
+
+waiting = Table(
+    "restock_waiting",
+    metadata,
+    Column("type", Exact(48), primary_key=True),
+    Column("id", Exact(512), primary_key=True),
+    Column("part", Integer, nullable=False),
+    Column("op", Exact(16), nullable=False),
+    Column("version", BigInteger),
+    Column("committed", Boolean, nullable=False),
+    Column("state", Exact(16), nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("due_at", BigInteger),
+    Column("batch_offset", BigInteger, nullable=False),
+    Column("origin_topic", Exact(255)),
+    Column("origin_partition", Integer),
+    Column("origin_offset", BigInteger),
+    Column("looks", Integer, nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("settle_after", BigInteger, nullable=False),
+    Column("watch_until", BigInteger, nullable=False),
+    Column("reason", LongText, nullable=False),
+    Column("lettered", Boolean, nullable=False),
+    Index("restock_waiting_due", "part", "due_at"),
+    Index("restock_waiting_state", "state", "part", "since"),
+)
+
+refreshes = Table(
+    "restock_refreshes",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("part", Integer, nullable=False),
+    Column("type", Exact(48), nullable=False),
+    Column("id", Exact(512), nullable=False),
+    Index("restock_refreshes_part", "part", "seq"),
+    sqlite_autoincrement=True,
+)
+
+scans = Table(
+    "restock_scans",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("type", Exact(48), nullable=False),
+    Column("reason", LongText, nullable=False),
+    Column("due_at", BigInteger, nullable=False),
+    # How far the first fill has come.
+    Column("resume_at", LongText),
+    sqlite_autoincrement=True,
+)
+
+outbound = Table(
+    "restock_outbound",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("part", Integer, nullable=False),
+    Column("queue", Exact(16), nullable=False),
+    Column("record_key", LongBytes, nullable=False),
+    Column("record_value", LongBytes),
+    Index("restock_outbound_part", "part", "seq"),
+    sqlite_autoincrement=True,
+)

@@ -1,0 +1,157 @@
+"""Waiting changes, through all their states. A dead letter is one of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, tuple_, update
+
+from db.database import Database
+from db.store.bulk import among
+from db.store.errands import add_outbound
+from db.store.stamps import take_stamps
+from db.store.tables import waiting
+from schemas.messages import Origin, Outbound, RetryMessage
+from schemas.waiting import Change, Key, State, Waiting
+
+
+class Tally(Struct):
+    count: int = 0
+    oldest_since: int | None = None
+
+
+def write_waiting(
+    connection: Connection, partition: int, kept: Sequence[Waiting], settled: Iterable[Key]
+) -> None:
+    """Call it with the partition's stamp swapped."""
+    for condition in _matching(connection, [*settled, *((one.type, one.id) for one in kept)]):
+        connection.execute(delete(waiting).where(condition))
+    if kept:
+        connection.execute(insert(waiting), [_to_row(partition, one) for one in kept])
+
+
+class WaitingChanges:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def of(self, type_name: str, ids: Sequence[str]) -> list[Waiting]:
+        with self._database.connect() as connection:
+            return [
+                _from_row(row)
+                for condition in among(connection, waiting, type_name, ids)
+                for row in connection.execute(select(waiting).where(condition))
+            ]
+
+    def due(self, partition: int, now: int, limit: int) -> list[Waiting]:
+        """A page of due changes. In a crowd, half of it goes to the newest, so that they need not queue."""
+        query = select(waiting).where(waiting.c.part == partition, waiting.c.due_at <= now)
+        with self._database.connect() as connection:
+            rows = connection.execute(query.order_by(waiting.c.due_at).limit(limit)).all()
+            if len(rows) == limit > 1:
+                newest = query.where(waiting.c.state == "looking").order_by(waiting.c.since.desc())
+                rows = [*connection.execute(newest.limit(limit // 2)), *rows]
+        return [_from_row(row) for row in {(row.type, row.id): row for row in rows}.values()][:limit]
+
+    def page(
+        self, state: State, after: Key | None, limit: int, type_name: str | None = None
+    ) -> list[Waiting]:
+        query = select(waiting).where(waiting.c.state == state).order_by(waiting.c.type, waiting.c.id)
+        if type_name is not None:
+            query = query.where(waiting.c.type == type_name)
+        if after is not None:
+            query = query.where(tuple_(waiting.c.type, waiting.c.id) > after)
+        with self._database.connect() as connection:
+            return [_from_row(row) for row in connection.execute(query.limit(limit))]
+
+    def tally(self) -> dict[State, Tally]:
+        query = select(waiting.c.state, func.count(), func.min(waiting.c.since)).group_by(waiting.c.state)
+        with self._database.connect() as connection:
+            found = {state: Tally(count, since) for state, count, since in connection.execute(query)}
+        return defaultdict(Tally, found)
+
+    def unsettled_before(self, ends: Mapping[int, int]) -> Waiting | None:
+        """Some change from a batch before these offsets that is neither settled nor dead."""
+        unsettled = select(waiting).where(waiting.c.state.in_(["looking", "parked"])).limit(1)
+        with self._database.connect() as connection:
+            for partition, end in ends.items():
+                query = unsettled.where(waiting.c.part == partition, waiting.c.batch_offset < end)
+                if row := connection.execute(query).first():
+                    return _from_row(row)
+        return None
+
+    def wake(self, alarms: Sequence[RetryMessage], now: int) -> None:
+        """Start the next round of parked changes. An alarm for a change that has moved on does nothing."""
+        with self._database.transaction() as connection:
+            take_stamps(connection, {alarm.partition for alarm in alarms})
+            for alarm in alarms:
+                parked = update(waiting).where(
+                    waiting.c.state == "parked",
+                    waiting.c.round == alarm.round,
+                    waiting.c.part == alarm.partition,
+                )
+                for condition in among(connection, waiting, alarm.type, alarm.ids):
+                    connection.execute(parked.where(condition).values(state="looking", due_at=now))
+
+    def replay(self, keys: Sequence[Key], now: int) -> int:
+        """Give these dead letters all their rounds again. Returns how many were dead."""
+        again = update(waiting).values(state="looking", due_at=now, round=0, looks=0)
+        with self._database.transaction() as connection:
+            take_stamps(connection)
+            return sum(
+                connection.execute(again.where(waiting.c.state == "dead", condition)).rowcount
+                for condition in _matching(connection, keys)
+            )
+
+    def discard(self, keys: Sequence[Key], closing: Callable[[Key], Outbound]) -> int:
+        """Forget these dead letters, and owe the topic a closing record for each. Returns how many were dead."""
+        discarded = 0
+        with self._database.transaction() as connection:
+            take_stamps(connection)
+            for condition in _matching(connection, keys):
+                dead = (waiting.c.state == "dead") & condition
+                rows = connection.execute(select(waiting.c.part, waiting.c.type, waiting.c.id).where(dead))
+                owed = [(partition, closing((type_name, id_))) for partition, type_name, id_ in rows]
+                add_outbound(connection, owed)
+                discarded += connection.execute(delete(waiting).where(dead)).rowcount
+        return discarded
+
+
+def _matching(connection: Connection, keys: Iterable[Key]) -> list[ColumnElement[bool]]:
+    by_type = defaultdict(list)
+    for type_name, object_id in keys:
+        by_type[type_name].append(object_id)
+    return [some for name, ids in by_type.items() for some in among(connection, waiting, name, ids)]
+
+
+def _to_row(partition: int, one: Waiting) -> dict[str, Any]:
+    return {
+        "type": one.type,
+        "id": one.id,
+        "part": partition,
+        "op": one.change.op,
+        "version": one.change.version,
+        "committed": one.change.committed,
+        "state": one.state,
+        "since": one.since,
+        "due_at": one.due_at,
+        "batch_offset": one.batch_offset,
+        "origin_topic": one.origin and one.origin.topic,
+        "origin_partition": one.origin and one.origin.partition,
+        "origin_offset": one.origin and one.origin.offset,
+        "looks": one.looks,
+        "round": one.round,
+        "attempts": one.attempts,
+        "settle_after": one.settle_after,
+        "watch_until": one.watch_until,
+        "reason": one.reason,
+        "lettered": one.lettered,
+    }
+
+
+def _from_row(row: Row[Any]) -> Waiting:
+    # Unpacked by position, which costs a tenth of access by name.
+    type_name, object_id, _, op, version, committed, state, since, due_at, batch_offset, *rest = tuple(row)
+    origin = Origin(*rest[:3]) if rest[0] is not None else None
+    change = Change(op, version, committed)
+    return Waiting(type_name, object_id, change, state, since, due_at, batch_offset, origin, *rest[3:])

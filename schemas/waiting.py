@@ -1,0 +1,78 @@
+"""Changes that are not settled yet, and the other notes that a store keeps beside its objects."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schemas.messages import Op, Origin, Outbound
+
+Key = tuple[str, str]
+"""An object's type and id."""
+
+State = Literal["looking", "parked", "dead", "watched"]
+
+
+class Change(Struct, frozen=True, gc=False):
+    """What we expect a look at one object to show."""
+
+    op: Op = "refresh"
+    version: int | None = None
+    committed: bool = False
+    # It replaced a change that may not have committed, so the look that settles it may be too early.
+    watch: bool = False
+    # Of the last cache message merged into it.
+    offset: int = -1
+
+
+class Waiting(Struct, frozen=True, gc=False):
+    """An unsettled change in the store. It is looked at, parked until its next round, dead, or only watched."""
+
+    type: str
+    id: str
+    change: Change
+    state: State
+    since: int
+    # None for a dead letter: only a replay or another change brings a look.
+    due_at: int | None
+    # The batch that brought it, by which `restock wait` tells earlier changes from later ones.
+    batch_offset: int
+    origin: Origin | None = None
+    looks: int = 0
+    round: int = 0
+    # Rounds that have ended, through all replays.
+    attempts: int = 0
+    settle_after: int = 0
+    watch_until: int = 0
+    reason: str = ""
+    # The dead-letter topic has an open record of it.
+    lettered: bool = False
+
+
+class Scan(Struct, frozen=True):
+    """An order to compare one type with the source, and repair it."""
+
+    type: str
+    reason: str
+    due_at: int
+
+
+class Refresh(Struct, frozen=True, gc=False):
+    """An order to the owner of a partition to look at one object."""
+
+    partition: int
+    type: str
+    id: str
+
+
+class Entry(Struct):
+    """All that one turn at a partition writes beside the objects."""
+
+    partition: int
+    position: int
+    seen: dict[str, int]
+    waiting: list[Waiting] = []
+    settled: list[Key] = []
+    outbound: list[Outbound] = []
+    scans: list[Scan] = []
+    refreshes: list[Refresh] = []
+    refreshes_done: list[int] = []

@@ -1,0 +1,76 @@
+"""Sends cache messages, for `restock publish` and the relay."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from itertools import repeat
+
+from schemas.messages import CacheMessage, Op
+from schemas.single_object import CACHE_MESSAGE
+from topics.placement import partitions_of, record_key
+from topics.sender import Outgoing, Sender
+
+# With the longest ids, a record stays under half a megabyte.
+IDS_PER_RECORD = 200
+_SENDS_IN_FLIGHT = 4
+
+
+def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[Outgoing]:
+    """As few records as keep each object's changes in order, each on its objects' partition."""
+    packs: list[tuple[int, CacheMessage]] = []
+    filling: dict[tuple[int, str, Op, bool], int] = {}
+    last_pack: dict[str, dict[str, int]] = defaultdict(dict)
+    for message in messages:
+        if message.op == "resync":
+            packs.append((0, message))
+            continue
+        last = last_pack[message.type]
+        places = partitions_of(message.type, message.ids, partitions)
+        for object_id, version, partition in zip(
+            message.ids, message.versions or repeat(None), places, strict=False
+        ):
+            kind = (partition, message.type, message.op, message.committed)
+            index = filling.get(kind, -1)
+            if index <= last.get(object_id, -1) or len(packs[index][1].ids) == IDS_PER_RECORD:
+                index = filling[kind] = len(packs)
+                packs.append((partition, CacheMessage(message.type, message.op, committed=message.committed)))
+            last[object_id] = index
+            packs[index][1].ids.append(object_id)
+            packs[index][1].versions.append(version)
+    return list(_records(packs, topic))
+
+
+def _records(packs: list[tuple[int, CacheMessage]], topic: str) -> Iterator[Outgoing]:
+    for partition, message in packs:
+        if message.versions.count(None) == len(message.versions):
+            message.versions = []
+        key = record_key(message.type, message.ids[0] if message.ids else "")
+        yield Outgoing(topic, key, CACHE_MESSAGE.encode(message), partition)
+
+
+class Announcer:
+    """For one thread. Both calls block, and raise Outage if the broker does not confirm."""
+
+    def __init__(self, sender: Sender, topic: str, partitions: int) -> None:
+        self._sender = sender
+        self._topic = topic
+        self._partitions = partitions
+        self._in_flight: deque[tuple[Future[None], int]] = deque()
+        # Messages given to `send`, from the first on, that the broker has confirmed.
+        self.confirmed = 0
+
+    def send(self, messages: list[CacheMessage]) -> None:
+        """Give it a few thousand at a time. It waits only when several such calls are unconfirmed."""
+        self._in_flight.append(
+            (self._sender.send(pack(messages, self._topic, self._partitions)), len(messages))
+        )
+        self._await_all_but(_SENDS_IN_FLIGHT)
+
+    def flush(self) -> None:
+        self._await_all_but(0)
+
+    def _await_all_but(self, left: int) -> None:
+        while len(self._in_flight) > left:
+            confirmation, count = self._in_flight.popleft()
+            confirmation.result()
+            self.confirmed += count

@@ -1,0 +1,125 @@
+"""Makes librdkafka clients, all from the same settings, and keeps what they report."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from schemas.errors import Outage, Refused
+from topics.settings import KafkaSettings
+
+C = TypeVar("C")
+
+# librdkafka repeats itself at every reconnect. We report each outage once, with its last error.
+_log = logging.getLogger("librdkafka")
+
+_COMMON = {
+    "client.id": "restock",
+    "reconnect.backoff.max.ms": "2000",
+    "socket.keepalive.enable": "true",
+    "socket.nagle.disable": "true",
+    "enable.metrics.push": "false",
+    "allow.auto.create.topics": "false",
+}
+_PRODUCER = {
+    "enable.idempotence": "true",
+    "partitioner": "murmur2_random",
+    "compression.type": "lz4",
+    "linger.ms": "0",
+    # The budgets bound what we have in flight.
+    "queue.buffering.max.messages": "0",
+}
+_CONSUMER = {
+    "enable.partition.eof": "true",
+    "enable.auto.offset.store": "false",
+    # A fetch arrives whole and is unpacked at once, so these bound memory under a backlog.
+    "queued.max.messages.kbytes": "4096",
+    "queued.min.messages": "30000",
+    "max.partition.fetch.bytes": "262144",
+    "fetch.queue.backoff.ms": "5",
+    "fetch.wait.max.ms": "250",
+    "fetch.error.backoff.ms": "200",
+}
+_GROUP = {
+    "auto.offset.reset": "error",
+    "enable.auto.commit": "true",
+    "auto.commit.interval.ms": "100",
+    "topic.metadata.refresh.interval.ms": "10000",
+}
+_SESSION_MS = 10_000
+_SECRET_WORDS = ("password", "secret", "passphrase", "key.pem", "oauthbearer.config")
+
+
+class Clients:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self._own = {name: value.get_secret_value() for name, value in settings.client.items()}
+        self._last_error: KafkaError | None = None
+
+    def admin(self) -> AdminClient:
+        return self._make(AdminClient, {})
+
+    def producer(self, timeout_ms: int) -> Producer:
+        return self._make(Producer, {**_PRODUCER, "message.timeout.ms": timeout_ms})
+
+    def reader(self, group: str) -> Consumer:
+        """A consumer that is given its partitions and commits nothing."""
+        own = {"group.id": group, "enable.auto.commit": "false", "auto.offset.reset": "earliest"}
+        return self._make(Consumer, _CONSUMER | own)
+
+    def member(self, group: str) -> Consumer:
+        """A consumer that joins a group, and commits only the offsets that it is told to store."""
+        properties = {**_CONSUMER, **_GROUP, "group.id": group}
+        # Under the newer protocol the broker sets these, and the client refuses them.
+        if self._own.get("group.protocol") != "consumer":
+            longest = min(_SESSION_MS, int(self._own.get("max.poll.interval.ms", _SESSION_MS)))
+            session_ms = int(self._own.get("session.timeout.ms", longest))
+            properties |= {
+                "partition.assignment.strategy": "cooperative-sticky",
+                "session.timeout.ms": str(session_ms),
+                "heartbeat.interval.ms": str(min(1000, session_ms // 3)),
+            }
+        return self._make(Consumer, properties)
+
+    def outage(self, error: KafkaError | str) -> Outage:
+        """Names the brokers, and the cause behind a mere time-out if a client has reported one."""
+        text = error if isinstance(error, str) else error.str()
+        vague = isinstance(error, str) or error.code() in (
+            KafkaError._TIMED_OUT,
+            KafkaError._MSG_TIMED_OUT,
+            KafkaError._TRANSPORT,
+        )
+        if vague and (last := self._last_error) is not None:
+            text = last.str()
+            if last.code() == KafkaError._AUTHENTICATION:
+                text += ". Check sasl.mechanism, sasl.username and sasl.password under [kafka.client]"
+        return Outage(
+            "broker", self._masked(f"kafka.bootstrap_servers {self.settings.bootstrap_servers}: {text}")
+        )
+
+    def note_error(self, error: KafkaError) -> None:
+        _log.debug("%s", self._masked(error.str()))
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+    def note_success(self) -> None:
+        self._last_error = None
+
+    def _make(self, kind: Callable[[dict[str, Any]], C], properties: dict[str, Any]) -> C:
+        ours = {
+            "bootstrap.servers": self.settings.bootstrap_servers,
+            "logger": _log,
+            "error_cb": self.note_error,
+        }
+        try:
+            return kind(_COMMON | properties | self._own | ours)
+        except KafkaException as error:
+            raise Refused(self._masked(f"kafka.client: {error.args[0].str()}")) from None
+
+    def _masked(self, text: str) -> str:
+        for name, value in self._own.items():
+            if value and any(word in name for word in _SECRET_WORDS):
+                text = text.replace(value, "***")
+        return text

@@ -1,0 +1,151 @@
+"""Questions to the brokers: which topics exist, where their logs begin and end, and how far a group is."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import NewTopic, OffsetSpec
+
+from schemas.errors import Refused
+from topics.catalogue import Catalogue, TopicSpec
+from topics.clients import Clients
+from topics.settings import KafkaSettings
+
+T = TypeVar("T")
+
+
+class Topic(NamedTuple):
+    # Changes when the topic is deleted and created again.
+    id: str
+    partitions: int
+
+
+class Committed(NamedTuple):
+    offset: int
+    topic_id: str
+
+
+Layout = dict[str, Topic]
+
+
+class Cluster:
+    """Every call blocks for at most `timeout` seconds a request, and raises Outage if the brokers fail it."""
+
+    def __init__(self, settings: KafkaSettings, timeout: float = 5.0) -> None:
+        self.settings = settings
+        self.names = Catalogue(settings)
+        self.clients = Clients(settings)
+        self.admin = self.clients.admin()
+        self.timeout = timeout
+        self._embedded: bool | None = None
+
+    def layout(self) -> Layout:
+        """Those of our topics, and of the extra ones, that exist."""
+        names = list(dict.fromkeys([*(spec.name for spec in self.names.specs()), *self.names.inputs]))
+        with self.asking():
+            if self.is_embedded():
+                return {name: self._embedded_topic(name) for name in names}
+            found = {}
+            described = self.admin.describe_topics(TopicCollection(names), request_timeout=self.timeout)
+            for name, answer in described.items():
+                if topic := _unless(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                    found[name] = Topic(str(topic.topic_id), len(topic.partitions))
+            return found
+
+    def ensure_topics(self) -> Layout:
+        """The layout, once all our topics exist. Missing ones are created, or refused if we may not."""
+        layout = self.layout()
+        if missing := [spec for spec in self.names.specs() if spec.name not in layout]:
+            if not self.settings.create_topics:
+                raise Refused(
+                    f"kafka.create_topics is false, and {', '.join(spec.name for spec in missing)} must be created. "
+                    "`restock topics plan` lists what is needed, and `restock topics create` creates it."
+                )
+            self.create(missing)
+            layout = self.layout()
+            if late := [spec.name for spec in missing if spec.name not in layout]:
+                raise self.clients.outage(f"{late[0]} is still being created")
+        return layout
+
+    def create(self, specs: Iterable[TopicSpec]) -> None:
+        copies = self.settings.replication_factor or -1
+        topics = [NewTopic(spec.name, spec.partitions, copies, config=spec.config) for spec in specs]
+        with self.asking():
+            for answer in self.admin.create_topics(topics, request_timeout=self.timeout * 3).values():
+                _unless(answer, KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def beginnings(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, OffsetSpec.earliest())
+
+    def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        """The offset after the last record that a consumer can read."""
+        return self._offsets(topic, partitions, OffsetSpec.latest())
+
+    def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
+        """Only the partitions for which the group has committed."""
+        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
+        with self.asking():
+            answer = self.admin.list_consumer_group_offsets([asked], request_timeout=self.timeout)[
+                group
+            ].result()
+            for found in answer.topic_partitions:
+                if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise KafkaException(found.error)
+        return {
+            found.partition: Committed(found.offset, found.metadata or "")
+            for found in answer.topic_partitions
+            if found.offset >= 0
+        }
+
+    def is_embedded(self) -> bool:
+        """librdkafka's in-memory broker, which has no topic ids and creates each topic when it is first named."""
+        if self._embedded is None:
+            with self.asking():
+                cluster = self.admin.describe_cluster(request_timeout=self.timeout).result()
+            self._embedded = (cluster.cluster_id or "").startswith("mockCluster")
+        return self._embedded
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Turns a failed request into an Outage that names its cause."""
+        try:
+            yield
+        except KafkaException as error:
+            self.admin.poll(0)
+            raise self.clients.outage(error.args[0]) from None
+        # Serves the callbacks, or librdkafka would queue errors and log lines for ever.
+        self.admin.poll(0)
+        self.clients.note_success()
+
+    def _embedded_topic(self, name: str) -> Topic:
+        metadata = self.admin.list_topics(name, timeout=self.timeout)
+        # Its port and its id are both new after a restart, and its log is gone.
+        port = next(iter(metadata.brokers.values())).port
+        return Topic(f"{metadata.cluster_id}-{port}", len(metadata.topics[name].partitions))
+
+    def _offsets(self, topic: str, partitions: Iterable[int], which: OffsetSpec) -> dict[int, int]:
+        with self.asking():
+            answers = self.admin.list_offsets(
+                {TopicPartition(topic, number): which for number in partitions},
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=self.timeout,
+            )
+            return {asked.partition: answer.result().offset for asked, answer in answers.items()}
+
+
+def _unless(answer: "Future[T]", harmless: int) -> T | None:
+    try:
+        return answer.result()
+    except KafkaException as error:
+        if error.args[0].code() != harmless:
+            raise
+        return None

@@ -1,0 +1,45 @@
+"""librdkafka's in-memory broker, for trying Restock without Kafka. It keeps about 5 MB a partition."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from confluent_kafka import Producer
+from filelock import FileLock, Timeout
+
+
+class EmbeddedBroker:
+    """One process hosts it, and leaves its address in `folder` for the others."""
+
+    def __init__(self, folder: Path) -> None:
+        self._address = folder / "broker"
+        # The system drops the lock when its holder dies, so a stale address is never used.
+        self._hosting = FileLock(folder / "broker.lock")
+        self._changing = FileLock(folder / "address.lock")
+
+    def find(self) -> str | None:
+        """The address, if another process is hosting the broker now."""
+        if not self._address.parent.is_dir():
+            return None
+        with self._changing:
+            try:
+                with self._hosting.acquire(blocking=False):
+                    return None
+            except Timeout:
+                return self._address.read_text()
+
+    @contextmanager
+    def find_or_host(self) -> Iterator[str]:
+        self._address.parent.mkdir(exist_ok=True)
+        with self._changing:
+            if (address := self.find()) is None:
+                host = Producer({"test.mock.num.brokers": 1, "logger": logging.getLogger("librdkafka")})
+                [broker] = host.list_topics(timeout=10).brokers.values()
+                address = f"{broker.host}:{broker.port}"
+                self._address.write_text(address)
+                self._hosting.acquire()
+        try:
+            yield address
+        finally:
+            self._hosting.release()

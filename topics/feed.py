@@ -1,0 +1,238 @@
+"""A group consumer in a thread of its own, which hands over whole reads, one partition at a time.
+
+Faust's transport acknowledges events that failed and commits records that it never delivered, so it is not used.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from queue import SimpleQueue
+from threading import Event, Thread
+from typing import NamedTuple, Protocol
+
+import structlog
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from schemas.messages import Record
+from topics.clients import Clients
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 0.1
+# Pausing throws away what was prefetched, so a short wait for room is made without it.
+_PAUSE_AFTER_SECONDS = 1.0
+_LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
+
+
+class Place(NamedTuple):
+    topic: str
+    partition: int
+
+
+@dataclass(eq=False)
+class Cursor:
+    """One run of reading a partition. A seek starts a new one, so that reads from before it can be told."""
+
+    place: Place
+    # The offset after the last record handed over.
+    offset: int
+
+
+class Listener(Protocol):
+    """Called in the feed's thread."""
+
+    def assigned(self, place: Place) -> None: ...
+    def revoked(self, place: Place) -> None: ...
+    def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None: ...
+    def failed(self, error: BaseException) -> None: ...
+    def room(self) -> int:
+        """Most records to read now."""
+
+    def got(self, count: int) -> None:
+        """How many the last read returned."""
+
+
+class Feed:
+    """A partition that is assigned yields nothing until `seek` says where to start: no offset is ever guessed.
+
+    If an offset is lost, the feed joins its group afresh, so that whoever seeks finds the gap.
+    """
+
+    def __init__(self, clients: Clients, group: str, topics: list[str], listener: Listener) -> None:
+        self._clients = clients
+        self._group = group
+        self._topics = topics
+        self._listener = listener
+        self._cursors: dict[Place, Cursor | None] = {}
+        self._to_seek: set[Place] = set()
+        self._paused = False
+        self._commands: SimpleQueue[Callable[[Consumer], None]] = SimpleQueue()
+        self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
+        self._thread = Thread(target=self._run, name=group, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def seek(self, cursor: Cursor) -> None:
+        def command(_: Consumer) -> None:
+            if cursor.place in self._cursors:
+                self._cursors[cursor.place] = cursor
+                self._to_seek.add(cursor.place)
+
+        self._commands.put(command)
+
+    def commit(self, cursor: Cursor, offset: int, topic_id: str) -> None:
+        """The group's offset follows shortly, unless the partition has moved on."""
+
+        def command(consumer: Consumer) -> None:
+            if self._cursors.get(cursor.place) is cursor:
+                consumer.store_offsets(offsets=[TopicPartition(*cursor.place, offset, metadata=topic_id)])
+
+        self._commands.put(command)
+
+    def nudge(self) -> None:
+        """There may be room again."""
+        self._nudge.set()
+
+    def rejoin(self) -> None:
+        self._rejoin.set()
+
+    def close(self, timeout: float) -> None:
+        """Commits, and leaves the group."""
+        self._closing.set()
+        self._nudge.set()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        try:
+            while not self._closing.is_set():
+                self._rejoin.clear()
+                self._be_member(self._clients.member(self._group))
+        except BaseException as error:
+            self._listener.failed(error)
+
+    def _be_member(self, consumer: Consumer) -> None:
+        self._paused = False
+        consumer.subscribe(
+            self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
+        )
+        try:
+            while not (self._closing.is_set() or self._rejoin.is_set()):
+                self._obey(consumer)
+                self._read(consumer)
+            self._obey(consumer)
+        except KafkaException as error:
+            log.warning("The consumer failed and starts again", group=self._group, error=error.args[0].str())
+            self._closing.wait(1)
+        self._drop(list(self._cursors))
+        consumer.close()
+
+    def _obey(self, consumer: Consumer) -> None:
+        while not self._commands.empty():
+            # A partition that is being revoked refuses its offset; its next owner repeats a little work.
+            with suppress(KafkaException):
+                self._commands.get()(consumer)
+        for place in list(self._to_seek if not self._paused else ()):
+            # It refuses until it has started fetching, so we ask again.
+            with suppress(KafkaException):
+                if cursor := self._cursors.get(place):
+                    consumer.seek(TopicPartition(*place, cursor.offset))
+                self._to_seek.discard(place)
+
+    def _read(self, consumer: Consumer) -> None:
+        room = self._wait_for_room(consumer)
+        self._set_paused(consumer, room == 0)
+        # consume() waits until it has them all, so it only collects what is there.
+        messages = consumer.consume(room, 0) if room else []
+        if (
+            not messages
+            and (first := consumer.poll(0.01 if self._to_seek and room else _POLL_SECONDS)) is not None
+        ):
+            messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
+        if not messages:
+            return
+        self._listener.got(len(messages))
+        if not any(map(Message.error, messages)):
+            self._hand_over(messages)
+            return
+        for error, run in groupby(messages, lambda message: message.error() is not None):
+            if error:
+                for event in run:
+                    self._on_event(event)
+            else:
+                self._hand_over(list(run))
+
+    def _wait_for_room(self, consumer: Consumer) -> int:
+        deadline = time.monotonic() + (0 if self._paused else _PAUSE_AFTER_SECONDS)
+        while True:
+            self._nudge.clear()
+            room = self._listener.room()
+            if room or self._closing.is_set() or time.monotonic() >= deadline:
+                return room
+            self._nudge.wait(_POLL_SECONDS)
+            self._obey(consumer)
+
+    def _set_paused(self, consumer: Consumer, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            (consumer.pause if paused else consumer.resume)(
+                [TopicPartition(*place) for place in self._cursors]
+            )
+            # We say where to go on, rather than rely on where the client thinks it stopped.
+            self._to_seek.update(self._cursors)
+
+    def _hand_over(self, messages: list[Message]) -> None:
+        for topic, of_topic in (
+            groupby(messages, Message.topic) if len(self._topics) > 1 else [(self._topics[0], messages)]
+        ):
+            for partition, run in groupby(of_topic, Message.partition):
+                records = list(run)
+                self._advance(Place(topic, partition), records, records[-1].offset() + 1)
+
+    def _advance(self, place: Place, records: Sequence[Record], next_offset: int) -> None:
+        cursor = self._cursors.get(place)
+        if cursor is not None and place not in self._to_seek and next_offset > cursor.offset:
+            cursor.offset = next_offset
+            self._listener.read(cursor, records, next_offset)
+
+    def _on_event(self, event: Message) -> None:
+        error = event.error()
+        assert error is not None
+        if error.code() == KafkaError._PARTITION_EOF:
+            # A log can end in transaction markers, which are never delivered but must be passed.
+            self._advance(Place(event.topic(), event.partition()), [], event.offset())
+        elif error.code() in _LOST_OFFSET or error.fatal():
+            log.warning("The consumer lost its place and joins again", group=self._group, error=error.str())
+            self._rejoin.set()
+        else:
+            self._clients.note_error(error)
+            if error.code() in (KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED):
+                log.error(
+                    "Kafka refuses us. `restock topics plan` lists the ACLs",
+                    group=self._group,
+                    error=error.str(),
+                )
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        for partition in partitions:
+            partition.offset = OFFSET_END
+        consumer.incremental_assign(partitions)
+        # A pause outlives an assignment.
+        (consumer.pause if self._paused else consumer.resume)(partitions)
+        for partition in partitions:
+            place = Place(partition.topic, partition.partition)
+            self._cursors[place] = None
+            self._listener.assigned(place)
+
+    def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self._drop([Place(partition.topic, partition.partition) for partition in partitions])
+
+    def _drop(self, places: list[Place]) -> None:
+        for place in places:
+            if place in self._cursors:
+                del self._cursors[place]
+                self._to_seek.discard(place)
+                self._listener.revoked(place)

@@ -1,0 +1,25 @@
+"""Which partition an object belongs to: murmur2 of `type:id`, as Java's producer places that key."""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+from confluent_kafka import murmur2
+
+from schemas.waiting import Refresh
+
+
+def record_key(type_name: str, object_id: str) -> bytes:
+    return f"{type_name}:{object_id}".encode()
+
+
+def partition_of(type_name: str, object_id: str, partitions: int) -> int:
+    return murmur2(record_key(type_name, object_id), partitions)
+
+
+def partitions_of(type_name: str, ids: Sequence[str], partitions: int) -> list[int]:
+    keys = map(str.encode, map(f"{type_name}:".__add__, ids))
+    return list(map(murmur2, keys, repeat(partitions)))
+
+
+def refreshes_of(type_name: str, ids: Sequence[str], partitions: int) -> list[Refresh]:
+    return list(map(Refresh, partitions_of(type_name, ids, partitions), repeat(type_name), ids))

@@ -1,0 +1,114 @@
+"""Sends records, and says when the broker has confirmed them."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from threading import Event, Thread
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from schemas.errors import Outage
+from topics.clients import Clients
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    # By default, where the key puts it.
+    partition: int = -1
+
+
+class TooLarge(Outage):
+    """The topic takes no record of this size."""
+
+
+class Sender:
+    """Safe to share between threads. Records to one partition arrive in the order in which they were sent."""
+
+    def __init__(self, clients: Clients, timeout_ms: int = 30_000) -> None:
+        self._clients = clients
+        self._timeout_ms = timeout_ms
+        self._producer = clients.producer(timeout_ms)
+        self._closed = Event()
+        self._stale = Event()
+        self._thread = Thread(target=self._serve_callbacks, name="sender", daemon=True)
+        self._thread.start()
+
+    def send(self, records: Sequence[Outgoing]) -> "Future[None]":
+        """Never blocks. The future is done when every record is confirmed, or holds an Outage if one is not."""
+        confirmation = _Confirmation(self._clients, len(records))
+        producer = self._producer
+        try:
+            for topic, key, value, partition in records:
+                producer.produce(topic, value, key, partition, on_delivery=confirmation.delivered)
+        except BufferError:
+            confirmation.fail(self._clients.outage("the producer's queue is full"))
+        except KafkaException as error:
+            confirmation.delivered(error.args[0], None, topic)
+            if error.args[0].code() == KafkaError._FATAL:
+                self.reset()
+        return confirmation.future
+
+    def reset(self) -> None:
+        """Start afresh, because the topics were created again. What is unconfirmed fails."""
+        self._stale.set()
+
+    def close(self, timeout: float = 1.0) -> None:
+        self._closed.set()
+        self._producer.flush(timeout)
+        _abandon(self._producer)
+        self._thread.join(timeout)
+
+    def _serve_callbacks(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._producer.poll(0.2)
+            except KafkaException as error:
+                # Only a fatal error is raised here, and the producer is of no more use.
+                self._clients.note_error(error.args[0])
+                self._stale.set()
+            if self._stale.is_set():
+                self._stale.clear()
+                old, self._producer = self._producer, self._clients.producer(self._timeout_ms)
+                _abandon(old)
+
+
+def _abandon(producer: Producer) -> None:
+    producer.purge(blocking=False)
+    try:
+        producer.flush(0.5)
+    except KafkaException:
+        producer.poll(0)
+
+
+class _Confirmation:
+    def __init__(self, clients: Clients, expected: int) -> None:
+        self.future: Future[None] = Future()
+        # A caller who stops waiting cannot call the records back.
+        self.future.set_running_or_notify_cancel()
+        self._clients = clients
+        self._expected = expected
+        if not expected:
+            self.future.set_result(None)
+
+    def delivered(self, error: KafkaError | None, message: Message | None, topic: str | None = None) -> None:
+        if error is None:
+            self._expected -= 1
+            if not self._expected:
+                self.future.set_result(None)
+            return
+        topic = message.topic() if message is not None else topic
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            self.fail(
+                TooLarge(
+                    "broker", f"{topic} refuses a record as too large. Raise its max.message.bytes to 1 MB."
+                )
+            )
+        else:
+            self.fail(Outage("broker", f"{self._clients.outage(error)} (sending to {topic})"))
+
+    def fail(self, outage: Outage) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_exception(outage)

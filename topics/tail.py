@@ -1,0 +1,61 @@
+"""Reads a topic without joining a group or committing: for the control topic, dead letters and browsing."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Self
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+
+from topics.cluster import Cluster
+
+_READ_SIZE = 1000
+
+
+class Tail:
+    """For one thread at a time."""
+
+    def __init__(self, cluster: Cluster, topic: str, starts: Mapping[int, int | None]) -> None:
+        """`starts` has each partition to read, with its first offset or None for its beginning."""
+        self._cluster = cluster
+        self._topic = topic
+        self._positions = {number: start or 0 for number, start in starts.items()}
+        self._consumer = cluster.clients.reader(cluster.names.reader_group)
+        self._consumer.assign(
+            [
+                TopicPartition(topic, number, OFFSET_BEGINNING if at is None else at)
+                for number, at in starts.items()
+            ]
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def to_end(self) -> Iterator[Message]:
+        """Every record up to the present end, and perhaps a few later ones. Raises Outage if they stop coming."""
+        ends = self._cluster.ends(self._topic, self._positions)
+        deadline = time.monotonic() + self._cluster.timeout
+        while any(self._positions[number] < end for number, end in ends.items()):
+            if records := self.poll(0.02):
+                yield from records
+                deadline = time.monotonic() + self._cluster.timeout
+            elif time.monotonic() > deadline:
+                raise self._cluster.clients.outage(f"reading {self._topic} timed out")
+
+    def poll(self, timeout: float = 0) -> list[Message]:
+        records = []
+        for message in self._consumer.consume(_READ_SIZE, timeout):
+            error = message.error()
+            if error is None:
+                self._positions[message.partition()] = message.offset() + 1
+                records.append(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                self._positions[message.partition()] = message.offset()
+            else:
+                self._cluster.clients.note_error(error)
+        return records
+
+    def close(self) -> None:
+        self._consumer.close()
