@@ -48,7 +48,8 @@ class Row(Struct):
         value = self.value(column)
         if not value or (column in self.schemas and value == self.schemas[column].default):
             return True
-        return not (self.text(column) or "").strip("0.:-T") or self.text(column) == "1970-01-01"
+        # Zero, or the epoch.
+        return not (self.text(column) or "").removeprefix("1970-01-01").strip("0.:-TZ")
 
     def text(self, column: str) -> str | None:
         """None for NULL."""
