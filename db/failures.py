@@ -12,13 +12,37 @@ from schemas.limits import shorten
 # Code that uses a driver's cursor for speed meets the driver's own errors.
 DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error)
 
-# Data exception, integrity constraint, WITH CHECK OPTION, program limit (an index entry too large), RAISE.
-_POSTGRESQL_BAD_DATA = ("22", "23", "44", "54", "P0")
+# A subquery with many rows, data exception, integrity constraint, WITH CHECK OPTION, program limit, RAISE.
+_POSTGRESQL_BAD_DATA = ("21", "22", "23", "44", "54", "P0")
 _POSTGRESQL_CONFLICT = ("40001", "40P01")
-# A packet too large, mixed collations, bad values, SIGNAL, bad JSON, CHECK.
-_MYSQL_BAD_DATA = {1153, 1267, 1270, 1271, 1292, 1300, 1366, 1367, 1644, 1690, 3140, 3141, 3157, 3819, 4025}
+# A packet too large, a subquery with many rows, mixed collations, bad values, SIGNAL, bad JSON, CHECK.
+_MYSQL_BAD_DATA = {
+    1153,
+    1242,
+    1267,
+    1270,
+    1271,
+    1292,
+    1300,
+    1366,
+    1367,
+    1644,
+    1690,
+    3140,
+    3141,
+    3157,
+    3819,
+    4025,
+}
 _MYSQL_CONFLICT = {1020, 1213}
 _SQLITE_BAD_DATA = ("Could not decode to UTF-8", "malformed JSON", "integer overflow")
+
+# Unsupported, no such schema, syntax or grant, an unfilled view or a lock, too slow, a foreign table.
+_POSTGRESQL_STATEMENT = ("0A", "25006", "3F", "42", "55", "57014", "HV")
+_MYSQL_DENIED = {1044, 1142, 1143, 1227, 1370}
+# No such schema, column, table or function; syntax and grouping; a broken view; a lock; too slow.
+_MYSQL_STATEMENT = {1049, 1052, 1054, 1055, 1060, 1064, 1066, 1109, 1111, 1146, 1205, 1222, 1241, 1248, 1305}
+_MYSQL_STATEMENT |= {1356, 1412, 1449, 1582, 1630, 1932, 1969, 3024, 4078} | _MYSQL_DENIED
 
 
 def classify(error: Exception, part: Part, where: str) -> Exception:
@@ -30,6 +54,25 @@ def classify(error: Exception, part: Part, where: str) -> Exception:
     if _is_bad_data(cause):
         return BadData(text)
     return Outage(part, f"{where}: {text}")
+
+
+def statement_fault(cause: Exception) -> str | None:
+    """The cause and the remedy, if a driver's error shows a healthy database refusing one statement."""
+    if _is_bad_data(cause):
+        return None
+    if isinstance(cause, psycopg.Error):
+        refused, denied = (cause.sqlstate or "").startswith(_POSTGRESQL_STATEMENT), cause.sqlstate == "42501"
+    elif isinstance(cause, sqlite3.Error):
+        code = getattr(cause, "sqlite_errorcode", None)
+        refused, denied = code == sqlite3.SQLITE_ERROR or isinstance(cause, sqlite3.ProgrammingError), False
+    else:
+        refused, denied = _mysql_code(cause) in _MYSQL_STATEMENT, _mysql_code(cause) in _MYSQL_DENIED
+    if not refused:
+        return None
+    remedy = "Check the type's table or query in the source."
+    if denied:
+        remedy = "Grant SELECT to the user of source.url, or exclude the columns that it may not read."
+    return f"{_first_line(cause).rstrip('.')}. {remedy}"
 
 
 def _first_line(cause: BaseException) -> str:

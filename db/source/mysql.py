@@ -1,0 +1,181 @@
+"""Reading MySQL and MariaDB. PyMySQL has no server-side parameters, so values are escaped into the text."""
+
+import base64
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import pymysql
+from pymysql.constants import ER, FIELD_TYPE, FLAG
+
+from db.source.session import Column, Row, Session, Table
+from db.source.values import each, embed_json
+from schemas.objects import Kind
+
+_BINARY_CHARSET = 63
+_TEXT = "CAST({0} AS CHAR)"
+_INTEGER_BITS = {
+    FIELD_TYPE.TINY: 8,
+    FIELD_TYPE.SHORT: 16,
+    FIELD_TYPE.YEAR: 16,
+    FIELD_TYPE.INT24: 24,
+    FIELD_TYPE.LONG: 32,
+    FIELD_TYPE.LONGLONG: 64,
+}
+_TIMESTAMP = "REPLACE(DATE_FORMAT({0}, '%%Y-%%m-%%dT%%H:%%i:%%s.%%f%s'), '.000000', '')"
+_A_UUID = "a1234567-89ab-1def-8123-456789abcdef"
+
+
+def _shortest_single(value: float) -> float:
+    """The shortest number that is the same in single precision."""
+    exact = struct.pack("f", value)
+    shorter = (float(f"{value:.{digits}g}") for digits in range(6, 10))
+    return next(
+        (number for number in shorter if abs(number) < 3.4e38 and struct.pack("f", number) == exact), value
+    )
+
+
+_JSON = Column("", Kind.JSON, convert=each(embed_json))
+_BY_CODE = {
+    # The server would round a FLOAT to six digits.
+    FIELD_TYPE.FLOAT: Column("", Kind.FLOAT, "float", "{0} + 0e0", each(_shortest_single)),
+    FIELD_TYPE.DOUBLE: Column("", Kind.FLOAT),
+    FIELD_TYPE.BIT: Column("", Kind.INTEGER, "bit", "CAST({0} AS UNSIGNED)", bounds=range(2**64)),
+    FIELD_TYPE.DATE: Column("", Kind.DATE, select=_TEXT),
+    FIELD_TYPE.TIME: Column("", Kind.TIME, select="REPLACE(CAST({0} AS TIME(6)), '.000000', '')"),
+    FIELD_TYPE.DATETIME: Column("", Kind.TIMESTAMP, select=_TIMESTAMP % ""),
+    # The session's zone is UTC.
+    FIELD_TYPE.TIMESTAMP: Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % "+00:00"),
+    FIELD_TYPE.JSON: _JSON,
+    FIELD_TYPE.GEOMETRY: Column("", Kind.BYTES, "geometry"),
+}
+
+
+class MysqlSession(Session):
+    # From 1000 values on, MariaDB turns a list into a subquery, and may then pass over the index.
+    keys_per_statement = 999
+
+    @staticmethod
+    def quote(name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        with self.raw.cursor() as cursor:
+            cursor.execute(sql, params or None)
+            rows: Sequence[Row] = cursor.fetchall()
+            return rows
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        rows = self.fetch("SHOW FULL TABLES" + (f" FROM {self.quote(schema)}" if schema else ""))
+        return sorted(name for name, kind in rows if views or kind not in ("VIEW", "SEQUENCE"))
+
+    def table(self, schema: str | None, name: str) -> Table | None:
+        where = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
+        sql = f"SELECT column_name, column_key FROM information_schema.columns WHERE {where}"
+        rows = self.fetch(f"{sql} ORDER BY ordinal_position", [schema, name])
+        key = [column for column, role in rows if role == "PRI"]
+        if len(key) > 1:
+            sql = f"SELECT column_name FROM information_schema.statistics WHERE {where} AND index_name = 'PRIMARY'"
+            key = [column for (column,) in self.fetch(f"{sql} ORDER BY seq_in_index", [schema, name])] or key
+        return Table(tuple(row[0] for row in rows), tuple(key)) if rows else None
+
+    def query_columns(self, relation: str) -> list[str]:
+        return [field.name for field in self._fields(f"SELECT * FROM {relation} t LIMIT 0")]
+
+    def hides(self, relation: str, name: str) -> bool:
+        # The catalogue lists only the columns that this user has a grant for.
+        try:
+            self.fetch(f"SELECT 1 FROM {relation} t WHERE {self.ref(name)} IS NULL LIMIT 0")
+        except pymysql.Error as error:
+            if error.args[0] not in (ER.COLUMNACCESS_DENIED_ERROR, ER.BAD_FIELD_ERROR):
+                raise
+            return bool(error.args[0] == ER.COLUMNACCESS_DENIED_ERROR)
+        return False
+
+    def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
+        fields = self._fields(f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t LIMIT 0")
+        columns = [replace(_column(field), name=name) for name, field in zip(names, fields, strict=True)]
+        return self._unmask(relation, columns, fields) if "MariaDB" in self.raw.get_server_info() else columns
+
+    def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
+        literals = [self._literals(column, texts) for column, texts in zip(key, parts, strict=True)]
+        if len(key) == 1:
+            return f"{self.refs(key)} IN ({','.join(literals[0])})"
+        return f"({self.refs(key)}) IN (({'),('.join(map(','.join, zip(*literals, strict=True)))}))"
+
+    def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
+        # A comparison of whole rows would not use the index.
+        equal: list[str] = []
+        ranges = []
+        for column, value in zip(key, position, strict=True):
+            if isinstance(value, bytes):
+                literal = f"X'{value.hex()}'"
+            else:
+                literal = str(value) if isinstance(value, int) else self._literals(column, [value])[0]
+            ranges.append(" AND ".join([*equal, f"{self.ref(column.name)} > {literal}"]))
+            equal.append(f"{self.ref(column.name)} = {literal}")
+        return f"({' OR '.join(ranges)})"
+
+    def estimate(self, schema: str | None, name: str) -> int | None:
+        where = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
+        rows = self.fetch(f"SELECT table_rows FROM information_schema.tables WHERE {where}", [schema, name])
+        return rows[0][0] if rows else None
+
+    def _literals(self, column: Column, texts: Sequence[str]) -> Sequence[str]:
+        """Each in the column's own type, because MySQL compares text with a number as two floats."""
+        if column.kind is Kind.INTEGER:
+            return list(map(str, map(int, texts)))
+        if column.kind is Kind.DECIMAL:
+            return [f"{number:f}" if number.is_finite() else "NULL" for number in map(Decimal, texts)]
+        if column.kind is Kind.BYTES:
+            return [f"X'{base64.b64decode(text).hex()}'" for text in texts]
+        if column.kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+            texts = [text.removesuffix("+00:00").replace("T", " ") for text in texts]
+        return list(map(self.raw.escape, texts))
+
+    def _fields(self, sql: str) -> list[Any]:
+        with self.raw.cursor() as cursor:
+            cursor.execute(sql)
+            # `description` leaves out the character set and the flags.
+            return list(cursor._result.fields)
+
+    def _unmask(self, relation: str, columns: list[Column], fields: list[Any]) -> list[Column]:
+        """MariaDB sends JSON and UUID as text. How it treats a default for the column gives them away."""
+        probes = {}
+        for at, (column, field) in enumerate(zip(columns, fields, strict=True)):
+            if column.collated and field.flags & FLAG.BLOB:
+                probes[at] = f"JSON_ARRAY(IFNULL({self.ref(column.name)}, JSON_OBJECT()))"
+            elif column.collated and field.type_code == FIELD_TYPE.STRING and field.flags & FLAG.UNSIGNED:
+                probes[at] = f"IFNULL({self.ref(column.name)}, '{_A_UUID.upper()}')"
+        if probes:
+            (row,) = self.fetch(
+                f"SELECT {', '.join(probes.values())} FROM (SELECT 1) o LEFT JOIN {relation} t ON 0"
+            )
+            for at, answer in zip(probes, row, strict=True):
+                name = columns[at].name
+                if answer == "[{}]":
+                    columns[at] = replace(_JSON, name=name)
+                elif answer == _A_UUID:
+                    columns[at] = Column(name, Kind.UUID)
+                elif answer is None:  # INET4 and INET6
+                    columns[at] = Column(name, Kind.TEXT, loose=True)
+        return columns
+
+
+def _column(field: Any) -> Column:
+    if bits := _INTEGER_BITS.get(field.type_code):
+        signed = range(-(2 ** (bits - 1)), 2 ** (bits - 1))
+        return Column("", Kind.INTEGER, bounds=range(2**bits) if field.flags & FLAG.UNSIGNED else signed)
+    if field.type_code in (FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.DECIMAL):
+        # Adding 0 drops the padding of ZEROFILL.
+        return Column("", Kind.DECIMAL, select="CAST({0} + 0 AS CHAR)", scale=field.scale)
+    if field.type_code in _BY_CODE:
+        return _BY_CODE[field.type_code]
+    if field.flags & (FLAG.ENUM | FLAG.SET):
+        # These sort by their number.
+        return Column("", Kind.TEXT, position="CAST({0} AS UNSIGNED)", collated=True)
+    if field.charsetnr == _BINARY_CHARSET:
+        return Column("", Kind.BYTES)
+    return Column("", Kind.TEXT, collated=True)

@@ -1,0 +1,161 @@
+"""Reading PostgreSQL. The server writes the awkward types as text, so that Python need not parse them."""
+
+import base64
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, time
+from functools import partial
+from typing import Any
+
+import msgspec
+from psycopg import RawCursor
+
+from db.source.session import Column, Row, Session, Table
+from db.source.values import each, embed_json, floats, iso_text
+from schemas.objects import Kind
+
+_TEXT = "{0}::text"
+_TIME = "replace(to_char({0}, 'HH24:MI:SS.US'), '.000000', '')"
+# The session's zone is UTC. ISO 8601 has no form for infinity, or for years outside 1 to 9999.
+_TIMESTAMP = (
+    "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' "
+    """THEN replace(to_char({0}, 'YYYY-MM-DD"T"HH24:MI:SS.US%s'), '.000000', '') ELSE {0}::text END"""
+)
+_BUILT_IN = {
+    "int2": Column("", Kind.INTEGER, bounds=range(-(2**15), 2**15)),
+    "int4": Column("", Kind.INTEGER, bounds=range(-(2**31), 2**31)),
+    "int8": Column("", Kind.INTEGER),
+    "oid": Column("", Kind.INTEGER, bounds=range(2**32)),
+    "numeric": Column("", Kind.DECIMAL, select=_TEXT),
+    "money": Column("", Kind.DECIMAL, select="{0}::numeric::text", scale=2),
+    "float4": Column("", Kind.FLOAT, convert=floats),
+    "float8": Column("", Kind.FLOAT, convert=floats),
+    "bool": Column("", Kind.BOOLEAN),
+    "text": Column("", Kind.TEXT, collated=True),
+    "varchar": Column("", Kind.TEXT, collated=True),
+    "bpchar": Column("", Kind.TEXT, select=_TEXT, collated=True),
+    "uuid": Column("", Kind.UUID, select=_TEXT),
+    "date": Column("", Kind.DATE, select=_TEXT),
+    "time": Column("", Kind.TIME, select=_TIME),
+    "timetz": Column("", Kind.TEXT, select=_TEXT, loose=True),
+    "timestamp": Column("", Kind.TIMESTAMP, select=_TIMESTAMP % ""),
+    "timestamptz": Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % '"+00:00"'),
+    "bytea": Column("", Kind.BYTES),
+    "json": Column("", Kind.JSON, select=_TEXT, convert=each(embed_json)),
+    "jsonb": Column("", Kind.JSON, select=_TEXT, convert=each(embed_json)),
+    # The cast to text would add /32 to a host's address.
+    "inet": Column("", Kind.TEXT, select="abbrev({0})", loose=True),
+}
+_ELEMENTS: dict[Kind, Callable[[str], Any]] = {
+    Kind.BYTES: lambda text: bytes.fromhex(text[2:]),
+    Kind.TIME: lambda text: time.fromisoformat(text).isoformat(),
+    Kind.TIMESTAMP: lambda text: iso_text(datetime.fromisoformat(text)),
+    Kind.TIMESTAMPTZ: lambda text: iso_text(datetime.fromisoformat(text)),
+}
+# Follows arrays to their elements and domains to their base.
+_TYPES = """
+WITH RECURSIVE chain AS (
+    SELECT oid AS start, oid, false AS is_array FROM pg_type WHERE oid = ANY($1::oid[])
+    UNION ALL
+    SELECT start, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, is_array OR typtype != 'd'
+    FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd' OR typcategory = 'A')
+SELECT start, typname, typtype::text, is_array, format_type(start, -1)
+FROM chain JOIN pg_type USING (oid) WHERE typtype != 'd' AND typcategory != 'A'"""
+_TABLE = """
+SELECT attname, array_position((SELECT conkey FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), attnum)
+FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+_TABLE_NAMES = """
+SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+WHERE nspname = coalesce($1, current_schema()) AND strpos($2, relkind::text) > 0 AND NOT relispartition"""
+
+
+class PostgresqlSession(Session):
+    def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        return self._execute(sql, params).fetchall()
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        return sorted(name for (name,) in self.fetch(_TABLE_NAMES, [schema, "rpvmf" if views else "rp"]))
+
+    def table(self, schema: str | None, name: str) -> Table | None:
+        rows = self.fetch(_TABLE, [self.qualified(schema, name)])
+        key = sorted((place, column) for column, place in rows if place)
+        return Table(tuple(row[0] for row in rows), tuple(column for _, column in key)) if rows else None
+
+    def query_columns(self, relation: str) -> list[str]:
+        return [
+            column.name for column in self._execute(f"SELECT * FROM {relation} t LIMIT 0").description or []
+        ]
+
+    def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
+        result = self._execute(f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t LIMIT 0").pgresult
+        assert result is not None
+        types = [(result.ftype(at), result.fmod(at)) for at in range(len(names))]
+        known = self.notes.setdefault("types", {})
+        if unknown := {oid for oid, _ in types} - known.keys():
+            known.update((row[0], row[1:]) for row in self.fetch(_TYPES, [_array(list(map(str, unknown)))]))
+        return [
+            _column(name, modifier, *known[oid]) for name, (oid, modifier) in zip(names, types, strict=True)
+        ]
+
+    def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
+        arrays = []
+        for column, texts in zip(key, parts, strict=True):
+            if column.kind is Kind.BYTES:
+                texts = [f"\\x{base64.b64decode(text).hex()}" for text in texts]
+            params.append(_array(texts))
+            arrays.append(f"${len(params)}::{column.cast}[]")
+        if len(key) == 1:
+            return f"{self.refs(key)} = ANY({arrays[0]})"
+        return f"({self.refs(key)}) IN (SELECT {', '.join(f'unnest({array})' for array in arrays)})"
+
+    def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
+        marks = []
+        for column, value in zip(key, position, strict=True):
+            params.append(value if isinstance(value, bytes) else str(value))
+            marks.append(f"${len(params)}::{column.cast}")
+        return f"({self.refs(key)}) > ({', '.join(marks)})"
+
+    def estimate(self, schema: str | None, name: str) -> int | None:
+        sql = "SELECT reltuples::int8 FROM pg_class WHERE oid = to_regclass($1)"
+        return next((rows for (rows,) in self.fetch(sql, [self.qualified(schema, name)])), None)
+
+    def _execute(self, sql: str, params: Sequence[Any] = ()) -> RawCursor[Row]:
+        # A prepared statement would break when a column changes its type.
+        return RawCursor(self.raw).execute(sql.encode(), params, prepare=False)
+
+
+def _array(texts: Sequence[str]) -> str:
+    escaped = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"')
+    return '{"' + escaped.replace("\0", '","') + '"}'
+
+
+def _column(name: str, modifier: int, type_name: str, category: str, is_array: bool, cast: str) -> Column:
+    column = _BUILT_IN.get(type_name) or Column("", Kind.TEXT, select=_TEXT, loose=category != "e")
+    if is_array:
+        return _array_column(name, type_name, column, composite=category == "c")
+    if type_name == "numeric":
+        # The low 11 bits hold the scale, which can be negative.
+        scale = None if modifier < 0 else max(0, (((modifier - 4) & 0x7FF) ^ 1024) - 1024)
+        column = replace(column, scale=scale, loose=scale is None)
+    return replace(column, name=name, type=type_name, cast=cast)
+
+
+def _array_column(name: str, type_name: str, element: Column, composite: bool) -> Column:
+    cast = "::text[]" if composite or element.kind in (Kind.DECIMAL, *_ELEMENTS) else ""
+    cast = {"money": "::numeric[]::text[]", "bpchar": "::text[]", "oid": "::int8[]"}.get(type_name, cast)
+    convert: Callable[[str], Any] = embed_json
+    if element.kind in _ELEMENTS:
+        convert = partial(_convert_array, _ELEMENTS[element.kind])
+    return Column(name, Kind.JSON, f"{type_name}[]", f"to_json({{0}}{cast})::text", each(convert))
+
+
+def _convert_array(convert: Callable[[str], Any], text: str) -> Any:
+    def walk(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(walk, value))
+        with suppress(ValueError):
+            return value and convert(value)
+        return value
+
+    return walk(msgspec.json.decode(text))

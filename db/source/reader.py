@@ -1,0 +1,186 @@
+"""The statements that read one type, for as long as its layout stays the same."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import compress, repeat
+from operator import itemgetter
+from typing import Any
+
+from db.source import keys
+from db.source.documents import Records, encode
+from db.source.layout import Child, Layout
+from db.source.session import Row, Session
+from schemas.objects import Look, Shape
+
+# SQLite allows 500 terms in a compound SELECT.
+_PAIRS_PER_STATEMENT = 100
+
+
+class Reader:
+    """Immutable, and so shared between threads. Its methods raise the driver's errors, and BadData."""
+
+    def __init__(self, session: Session, layout: Layout, shape: Shape) -> None:
+        self.layout = layout
+        self.shape = shape
+        self.key = layout.relation.key
+        # A look of several statements needs them to agree.
+        self.needs_snapshot = layout.loose_key or bool(layout.children)
+        self._from = f"FROM {layout.relation.sql} t"
+        self._records = Records(layout.relation.fields, list(shape.children))
+        self._child_records = [Records(child.relation.fields) for child in layout.children]
+        self._has_json = any(records.has_json for records in [self._records, *self._child_records])
+
+        key = [session.selected(column) for column in self.key]
+        position = [(c.position or c.select).format(session.ref(c.name)) for c in self.key]
+        version = [session.selected(layout.version)] if layout.version else []
+        fields = [session.selected(column) for column in layout.relation.fields]
+        selected = list(dict.fromkeys(fields + version + position))
+        self._select = ", ".join(selected)
+        self._select_key = ", ".join(key)
+        self._select_position = ", ".join(position)
+        self._key_at = list(map(selected.index, key))
+        self._position_at = list(map(selected.index, position))
+        self._version_at = selected.index(version[0]) if version else None
+
+    def find(self, session: Session, ids: list[str]) -> Look:
+        """Look for well-spelled ids. The result also holds the rows that its aliases lead to."""
+        rows = self._fetch(session, f"SELECT {self._select} {self._from}", ids)
+        look = self._objects(session, rows)
+        missing = set(ids).difference(look.ids, look.failed)
+        # The rows that were not asked for under their own spelling show a loose key, too.
+        strangers = len(ids) - len(missing) < len(look.ids) + len(look.failed)
+        if missing and rows and (self.layout.loose_key or strangers):
+            look.aliases = self._own_spellings(session, list(missing))
+            missing -= look.aliases.keys()
+        look.absent = list(filter(missing.__contains__, ids)) if missing else []
+        return look
+
+    def present(self, session: Session, ids: list[str]) -> list[str]:
+        return self._ids(self._fetch(session, f"SELECT {self._select_key} {self._from}", ids))
+
+    def page(
+        self, session: Session, after: Sequence[Any] | None, limit: int
+    ) -> tuple[Look, list[Any] | None]:
+        """The objects after a position, and the next position if more follow."""
+        rows = session.fetch(*self._page_statement(session, self._select, after, limit))
+        position = None
+        if len(rows) > limit:
+            position = [rows[limit - 1][at] for at in self._position_at]
+            # The extra row stays only to show that the last key matches two rows.
+            if position != [rows[limit][at] for at in self._position_at]:
+                rows = rows[:limit]
+        return self._objects(session, rows), position
+
+    def page_of_ids(
+        self, session: Session, after: Sequence[Any] | None, limit: int
+    ) -> tuple[list[str], list[Any] | None]:
+        select = f"{self._select_key}, {self._select_position}"
+        rows = session.fetch_keys(*self._page_statement(session, select, after, limit))
+        position = list(rows[limit - 1][len(self.key) :]) if len(rows) > limit else None
+        return list(dict.fromkeys(self._ids(rows[:limit]))), position
+
+    def count(self, session: Session) -> int:
+        return int(session.fetch(f"SELECT count(*) {self._from}")[0][0])
+
+    def _page_statement(
+        self, session: Session, select: str, after: Sequence[Any] | None, limit: int
+    ) -> tuple[str, list[Any]]:
+        params: list[Any] = []
+        conditions = [f"{session.ref(column.name)} IS NOT NULL" for column in self.key]
+        if after is not None:
+            conditions.insert(0, session.after(self.key, after, params))
+        where = " AND ".join(conditions)
+        return (
+            f"SELECT {select} {self._from} WHERE {where} ORDER BY {session.refs(self.key)} LIMIT {limit + 1}",
+            params,
+        )
+
+    def _fetch(self, session: Session, select: str, ids: list[str], order: str = "") -> list[Row]:
+        rows: list[Row] = []
+        for chunk in _chunks(ids, session.keys_per_statement):
+            params: list[Any] = []
+            among = session.among(self.key, keys.parts_of(chunk, len(self.key)), params)
+            rows += session.fetch(f"{select} WHERE {among} {order}", params)
+        return rows
+
+    def _ids(self, rows: Sequence[Row]) -> list[str]:
+        """Of rows that start with the key."""
+        return keys.ids_of(self.key, [list(map(itemgetter(at), rows)) for at in range(len(self.key))])
+
+    def _objects(self, session: Session, rows: Sequence[Row]) -> Look:
+        if not rows:
+            return Look(self.shape)
+        values = list(zip(*rows, strict=True))
+        ids = keys.ids_of(self.key, [values[at] for at in self._key_at])
+        failed = self._id_faults(ids)
+        parents = [object_id for object_id in ids if object_id not in failed] if failed else ids
+        children = [
+            map(self._children(session, child, records, parents).get, ids, repeat(()))
+            for child, records in zip(self.layout.children, self._child_records, strict=True)
+        ]
+        documents, faults = encode(self._records.make(values, children), self._has_json)
+        failed.update((ids[at], reason) for at, reason in faults.items())
+        look = Look(self.shape, ids, self._versions(values), documents, failed=failed)
+        if failed:
+            keep(look, [object_id not in failed for object_id in ids])
+        return look
+
+    def _id_faults(self, ids: list[str]) -> dict[str, str]:
+        faults = {}
+        if not keys.storable(ids):
+            faults = {one: fault for one in ids if (fault := keys.id_fault(one, len(self.key)))}
+        if len(set(ids)) < len(ids):
+            reason = "the key matches more than one row. Set `key` to columns that identify a row."
+            faults.update((one, reason) for one, count in Counter(ids).items() if count > 1)
+        return faults
+
+    def _versions(self, values: Sequence[Sequence[Any]]) -> list[int | None]:
+        if self._version_at is None:
+            return [None] * len(values[0])
+        versions = values[self._version_at]
+        if set(map(type, versions)) == {int}:
+            return list(versions)
+        return [version if type(version) is int else None for version in versions]
+
+    def _children(
+        self, session: Session, child: Child, records: Records, ids: list[str]
+    ) -> dict[str, list[Any]]:
+        # The join leaves it to the database which parent a child has, whatever the types and collations.
+        pairs = zip(self.key, child.on, strict=True)
+        on = " AND ".join(f"{session.ref(column.name)} = {session.ref(name, 'c')}" for column, name in pairs)
+        fields = ", ".join(session.selected(column, "c") for column in child.relation.fields)
+        select = f"SELECT {self._select_key}, {fields} {self._from} JOIN {child.relation.sql} c ON {on}"
+        order = f"ORDER BY {session.refs(self.key)}, {session.refs(child.relation.key, 'c')}"
+        by_parent = defaultdict(list)
+        if rows := self._fetch(session, select, ids, order):
+            values = list(zip(*rows, strict=True))
+            parents = keys.ids_of(self.key, values[: len(self.key)])
+            for parent, record in zip(parents, records.make(values[len(self.key) :]), strict=True):
+                by_parent[parent].append(record)
+        return by_parent
+
+    def _own_spellings(self, session: Session, ids: list[str]) -> dict[str, str]:
+        """Only the source knows which row each id matches. Most match none, so that is asked first."""
+        own: dict[str, str] = {}
+        if not self.present(session, ids):
+            return own
+        for chunk in _chunks(ids, _PAIRS_PER_STATEMENT):
+            params: list[Any] = []
+            selects = [
+                f"SELECT {self._select_key}, {at} {self._from} "
+                f"WHERE {session.among(self.key, keys.parts_of([one], len(self.key)), params)}"
+                for at, one in enumerate(chunk)
+            ]
+            rows = session.fetch(" UNION ALL ".join(selects), params)
+            own.update((chunk[row[-1]], found) for row, found in zip(rows, self._ids(rows), strict=True))
+        return {asked: found for asked, found in own.items() if asked != found}
+
+
+def keep(look: Look, wanted: list[bool]) -> None:
+    look.ids = list(compress(look.ids, wanted))
+    look.versions = list(compress(look.versions, wanted))
+    look.documents = list(compress(look.documents, wanted))
+
+
+def _chunks(ids: list[str], size: int) -> Iterator[list[str]]:
+    return (ids[start : start + size] for start in range(0, len(ids), size))

@@ -1,0 +1,250 @@
+"""The source database, as objects."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+from msgspec import Struct
+
+from db.database import Database
+from db.failures import DRIVER_ERRORS, statement_fault
+from db.settings import SourceSettings, TypeSettings
+from db.source import keys
+from db.source.cursors import read_cursor, write_cursor
+from db.source.layout import Mismatch, read_layout, shape_of
+from db.source.mysql import MysqlSession
+from db.source.postgresql import PostgresqlSession
+from db.source.reader import Reader, keep
+from db.source.session import Session
+from db.source.sqlite import SqliteSession
+from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
+from schemas.limits import shorten
+from schemas.objects import Look, Page, Shape
+
+T = TypeVar("T")
+
+_SESSIONS: dict[str, type[Session]] = {
+    "pysqlite": SqliteSession,
+    "psycopg": PostgresqlSession,
+    "pymysql": MysqlSession,
+}
+# Statistics can be far off for a small table, which is quick to count.
+_COUNT_EXACTLY_BELOW = 100_000
+
+
+class TableInfo(Struct, frozen=True):
+    """A table in the source's default schema."""
+
+    name: str
+    # The primary key, or empty.
+    key: tuple[str, ...]
+    columns: tuple[str, ...]
+
+
+class Source:
+    """Safe to share between threads; every call blocks.
+
+    Calls raise Outage if the database is unreachable, and TypeOutage if only their type cannot be read.
+    """
+
+    def __init__(self, settings: SourceSettings, types: Mapping[str, TypeSettings]) -> None:
+        self.database = Database("source", settings.url, settings.timeout_ms)
+        if self.database.url.get_driver_name() not in _SESSIONS:
+            raise Refused(
+                f"source.url: Restock cannot read {self.database.url.drivername}://. "
+                "Start the URL with postgresql://, mysql://, mariadb:// or sqlite:///."
+            )
+        self._session_class = _SESSIONS[self.database.url.get_driver_name()]
+        self._types = types
+        self._readers: dict[str, Reader] = {}
+        # sqlite3 gives up the GIL at every row, so two threads that fetch at once mostly wait for each other.
+        self._turn: AbstractContextManager[object] = (
+            threading.Lock() if self.database.dialect == "sqlite" else nullcontext()
+        )
+
+    def close(self) -> None:
+        self.database.close()
+
+    def shape(self, type_name: str, refresh: bool = False) -> Shape:
+        return (self._refresh(type_name) if refresh else self._reader(type_name)).shape
+
+    def look(self, type_name: str, ids: list[str]) -> Look:
+        """Read distinct ids on a fresh snapshot. An object that cannot be read fails alone."""
+        return self._following(type_name, lambda reader: self._look(reader, ids))
+
+    def scan(self, type_name: str, cursor: str | None, limit: int) -> Page:
+        """Up to `limit` objects after the cursor. If the key has changed since, the scan starts again."""
+        return self._following(type_name, lambda reader: self._scan(reader, cursor, limit))
+
+    def present(self, type_name: str, ids: list[str]) -> set[str]:
+        """The ids that the source has under exactly this spelling."""
+        return self._following(type_name, lambda reader: self._present(reader, ids))
+
+    def count(self, type_name: str) -> int:
+        """The number of objects, or for a large table the database's estimate."""
+        return self._following(type_name, self._count)
+
+    def tables(self) -> list[TableInfo]:
+        with self._session(None) as session:
+            tables = {name: session.table(None, name) for name in session.table_names(None, views=False)}
+        return [TableInfo(name, table.key, table.columns) for name, table in tables.items() if table]
+
+    @contextmanager
+    def _session(self, type_name: str | None, snapshot: bool = False) -> Iterator[Session]:
+        try:
+            with self._turn, self.database.snapshot() if snapshot else self.database.connect() as connection:
+                try:
+                    yield self._session_class(connection.connection.driver_connection, connection.info)
+                except DRIVER_ERRORS as error:
+                    if type_name and (fault := statement_fault(error)):
+                        raise TypeOutage(type_name, fault) from error
+                    raise
+        except Conflict as conflict:
+            # A standby cancels readers that hold up its recovery.
+            raise Outage("source", f"{self.database}: {conflict}") from conflict
+
+    def _reader(self, type_name: str) -> Reader:
+        return self._readers.get(type_name) or self._refresh(type_name)
+
+    def _refresh(self, type_name: str) -> Reader:
+        if type_name not in self._types:
+            raise Refused(
+                f"There is no type {type_name}. Define it under [types.{type_name}] in restock.toml."
+            )
+        settings = self._types[type_name]
+        try:
+            with self._session(type_name) as session:
+                layout = read_layout(session, settings)
+                reader = self._readers.get(type_name)
+                if reader is None or reader.layout != layout:
+                    reader = Reader(session, layout, shape_of(type_name, settings, layout))
+                    self._readers[type_name] = reader
+                return reader
+        except (Mismatch, BadData, TypeOutage) as error:
+            # The old statements may still run, and read a renamed secret.
+            self._readers.pop(type_name, None)
+            raise error if isinstance(error, TypeOutage) else TypeOutage(type_name, str(error)) from None
+
+    def _following(self, type_name: str, read: Callable[[Reader], T]) -> T:
+        """Read, and if that fails because the table has changed, read again in its new shape."""
+        reader = self._reader(type_name)
+        while True:
+            try:
+                return read(reader)
+            except TypeOutage:
+                stale, reader = reader, self._refresh(type_name)
+                if reader.layout == stale.layout:
+                    raise
+
+    def _look(self, reader: Reader, ids: list[str]) -> Look:
+        if keys.well_spelled(reader.key, ids):
+            look = self._find(reader, ids)
+            if not look.aliases and len(look.ids) + len(look.absent) + len(look.failed) == len(ids):
+                return look
+            return _answer(look, dict(zip(ids, ids, strict=True)), {})
+        spelled, complaints = self._spell(reader, ids)
+        return _answer(self._find(reader, list(dict.fromkeys(spelled.values()))), spelled, complaints)
+
+    def _spell(self, reader: Reader, ids: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """The spelling to look for, and why an id fails unless it is found."""
+        spelled, complaints = {}, {}
+        for asked in ids:
+            try:
+                spelled[asked], complaint = keys.spell(reader.key, asked, self._session_class.dynamic)
+            except ValueError as error:
+                complaint = str(error)
+            if complaint:
+                complaints[asked] = shorten(complaint)
+        return spelled, complaints
+
+    def _find(self, reader: Reader, ids: list[str]) -> Look:
+        """Halve the ids until each bad row stands alone."""
+        try:
+            with self._session(reader.shape.type, reader.needs_snapshot) as session:
+                return reader.find(session, ids)
+        except BadData as error:
+            if len(ids) == 1:
+                return Look(reader.shape, failed={ids[0]: shorten(str(error))})
+        half = len(ids) // 2
+        return _merge(self._find(reader, ids[:half]), self._find(reader, ids[half:]))
+
+    def _scan(self, reader: Reader, cursor: str | None, limit: int) -> Page:
+        after = read_cursor(reader.key, cursor)
+        try:
+            with self._session(reader.shape.type, bool(reader.layout.children)) as session:
+                look, position = reader.page(session, after, limit)
+        except BadData:
+            with _whole_type(reader), self._session(reader.shape.type) as session:
+                ids, position = reader.page_of_ids(session, after, limit)
+            found = self._look(reader, ids)
+            look = Look(reader.shape, found.ids, found.versions, found.documents, failed=found.failed)
+        look.failed = {_printable(object_id): reason for object_id, reason in look.failed.items()}
+        return Page(look, write_cursor(reader.key, position))
+
+    def _present(self, reader: Reader, ids: list[str]) -> set[str]:
+        if not keys.well_spelled(reader.key, ids):
+            ids = [asked for asked, own in self._spell(reader, ids)[0].items() if asked == own]
+        try:
+            with self._session(reader.shape.type) as session:
+                return set(ids).intersection(reader.present(session, ids))
+        except BadData:
+            if len(ids) == 1:
+                return set()
+        half = len(ids) // 2
+        return self._present(reader, ids[:half]) | self._present(reader, ids[half:])
+
+    def _count(self, reader: Reader) -> int:
+        settings = self._types[reader.shape.type]
+        with _whole_type(reader), self._session(reader.shape.type) as session:
+            estimate = session.estimate(settings.schema_name, settings.table) if settings.table else None
+            return estimate if estimate and estimate >= _COUNT_EXACTLY_BELOW else reader.count(session)
+
+
+@contextmanager
+def _whole_type(reader: Reader) -> Iterator[None]:
+    """Around a statement whose failure cannot be laid on one object."""
+    try:
+        yield
+    except BadData as error:
+        detail = f"its keys cannot be listed: {error}. Correct the row or the query."
+        raise TypeOutage(reader.shape.type, detail) from error
+
+
+def _printable(object_id: str) -> str:
+    return object_id.encode(errors="backslashreplace").decode()
+
+
+def _merge(look: Look, other: Look) -> Look:
+    if look.aliases or other.aliases:
+        # Both halves can have been led to the same row. The later look wins.
+        later = {*other.ids, *other.absent, *other.failed}
+        keep(look, [object_id not in later for object_id in look.ids])
+    look.ids += other.ids
+    look.versions += other.versions
+    look.documents += other.documents
+    look.absent += other.absent
+    look.aliases |= other.aliases
+    look.failed |= other.failed
+    return look
+
+
+def _answer(found: Look, spelled: dict[str, str], complaints: dict[str, str]) -> Look:
+    """Restate what was found under the ids that were asked for, each in one place."""
+    look = Look(found.shape, found.ids, found.versions, found.documents, failed=dict(complaints))
+    versions = dict(zip(found.ids, found.versions, strict=True))
+    for asked, spelling in spelled.items():
+        own = found.aliases.get(spelling, spelling)
+        if own in found.failed:
+            look.failed[asked] = found.failed[own]
+        elif own in versions:
+            look.failed.pop(asked, None)
+            if own != asked:
+                look.aliases[asked], look.alias_versions[asked] = own, versions[own]
+        elif asked not in complaints:
+            if own == asked:
+                look.absent.append(asked)
+            else:
+                look.aliases[asked] = own
+    keep(look, [own in spelled and own not in look.failed and own not in look.aliases for own in look.ids])
+    return look

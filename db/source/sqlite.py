@@ -1,0 +1,235 @@
+"""Reading SQLite, where a declared type is a hint and any column can hold any value."""
+
+import base64
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import msgspec
+
+from db.source.keys import decimal_text
+from db.source.session import Column, Convert, Row, Session, Table
+from db.source.values import embed_json, iso_text, name_non_finite
+from schemas.objects import Kind
+
+# The first match decides. The order of the first four is that of SQLite's own rules of affinity.
+_KINDS = {
+    r"INT(?!ERVAL)": Kind.INTEGER,
+    r"CHAR|CLOB|TEXT": Kind.TEXT,
+    r"BLOB|BINARY": Kind.BYTES,
+    r"REAL|FLOA|DOUB": Kind.FLOAT,
+    r"NUMERIC|DECIMAL|MONEY": Kind.DECIMAL,
+    r"BOOL": Kind.BOOLEAN,
+    r"DATETIME|TIMESTAMP": Kind.TIMESTAMP,
+    r"DATE": Kind.DATE,
+    r"TIME": Kind.TIME,
+    r"JSON": Kind.JSON,
+}
+_INFINITIES = frozenset([math.inf, -math.inf])
+_BOOLEANS = {0: False, 1: True}
+_USUAL_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{6})?"
+_USUAL_TIMES = re.compile(rf"(?:{_USUAL_TIME}\n)*+", re.ASCII)
+_ANY_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_BLOB_ID = re.compile(r"x'((?:[0-9a-f]{2})*)'")
+
+
+class SqliteSession(Session):
+    dynamic = True
+
+    def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        cursor = self.raw.cursor()
+        try:
+            rows: list[Row] = cursor.execute(sql, params).fetchall()
+            return rows
+        finally:
+            # A statement that failed half-way would keep its snapshot, and its lock.
+            cursor.close()
+
+    def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        self.raw.text_factory = partial(bytes.decode, errors="surrogateescape")
+        try:
+            return self.fetch(sql, params)
+        finally:
+            self.raw.text_factory = str
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        rows = self.fetch(f"SELECT name, type FROM {self.quote(schema or 'main')}.sqlite_master")
+        kinds = ("table", "view") if views else ("table",)
+        return sorted(name for name, kind in rows if kind in kinds and not name.startswith("sqlite_"))
+
+    def table(self, schema: str | None, name: str) -> Table | None:
+        sql = "SELECT name, pk FROM pragma_table_xinfo(?, ?) WHERE hidden != 1"
+        rows = self.fetch(sql, [name, schema or "main"])
+        key = sorted((place, column) for column, place in rows if place)
+        return Table(tuple(row[0] for row in rows), tuple(column for _, column in key)) if rows else None
+
+    def query_columns(self, relation: str) -> list[str]:
+        names = [entry[0] for entry in self.raw.execute(f"SELECT * FROM {relation} t LIMIT 0").description]
+        # SQLite renames the second `id` of a subquery to `id:1`.
+        return [name[:-2] if name.endswith(":1") and name[:-2] in names else name for name in names]
+
+    def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
+        # sqlite3 reports no declared types for a result, but SQLite does for a view.
+        select = f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t"
+        self.fetch("BEGIN")
+        try:
+            self.fetch(f"CREATE TEMP VIEW restock_described AS {select}")
+            rows = self.fetch("PRAGMA temp.table_info(restock_described)")
+        finally:
+            self.raw.rollback()
+        return [_column(name, row[2].upper()) for name, row in zip(names, rows, strict=True)]
+
+    def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
+        plain = list(map(_plain_values, key, parts))
+        if len(key) == 1 and plain[0] is not None:
+            params.append(msgspec.json.encode(plain[0]).decode())
+            return f"{self.refs(key)} IN (SELECT value FROM json_each(?))"
+        if None not in plain:
+            keys = list(zip(*filter(None, plain), strict=True))
+            pick = "json_extract(value, '$[{0}]')"
+        else:
+            keys = [
+                one for texts in zip(*parts, strict=True) for one in product(*map(_candidates, key, texts))
+            ]
+            self.raw.create_function("restock_value", 1, _untagged, deterministic=True)
+            pick = "restock_value(json_extract(value, '$[{0}]'))"
+        params.append(msgspec.json.encode(keys).decode())
+        picks = ", ".join(map(pick.format, range(len(key))))
+        return f"({self.refs(key)}) IN (SELECT {picks} FROM json_each(?))"
+
+    def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
+        marks = []
+        for value in position:
+            try:
+                params.append(value.encode().decode() if isinstance(value, str) else value)
+                marks.append("?")
+            except UnicodeEncodeError:
+                params.append(value.encode(errors="surrogateescape"))
+                marks.append("? || ''")
+        return f"({self.refs(key)}) > ({', '.join(marks)})"
+
+
+@lru_cache(maxsize=4096)
+def _column(name: str, declared: str) -> Column:
+    kind = next((kind for pattern, kind in _KINDS.items() if re.search(pattern, declared)), Kind.ANY)
+    if kind is Kind.DECIMAL:
+        digits = re.search(r"\(\s*\d+\s*(?:,\s*(\d{1,2})\s*)?\)", declared)
+        scale = int(digits[1] or 0) if digits else None
+        return Column(name, kind, convert=partial(_decimals, scale), scale=scale, loose=scale is None)
+    by_kind: dict[Kind, Convert | None] = {
+        Kind.TEXT: None,
+        Kind.BOOLEAN: _booleans,
+        Kind.TIMESTAMP: _timestamps,
+        Kind.JSON: lambda values: list(map(_json, values)),
+    }
+    collated = kind in (Kind.TEXT, Kind.ANY)
+    return Column(
+        name, kind, convert=by_kind.get(kind, _finite), collated=collated, loose=kind is Kind.TIMESTAMP
+    )
+
+
+def _finite(values: Sequence[Any]) -> Sequence[Any]:
+    # SQLite stores NaN as NULL.
+    return values if _INFINITIES.isdisjoint(values) else list(map(name_non_finite, values))
+
+
+def _booleans(values: Sequence[Any]) -> Sequence[Any]:
+    return list(map(_BOOLEANS.get, values, _finite(values)))
+
+
+def _decimals(scale: int | None, values: Sequence[Any]) -> Sequence[Any]:
+    distinct = dict.fromkeys(values)
+    distinct.pop(None, None)
+    numbers = list(distinct)
+    texts: list[Any] = []
+    if scale is not None and _INFINITIES.isdisjoint(numbers):
+        with suppress(TypeError):
+            texts = (f"%.{scale}f " * len(numbers) % tuple(numbers)).split()
+    if list(map(float, texts)) != numbers:
+        texts = [_decimal(scale, value) for value in numbers]
+    if len(texts) == len(values):
+        return texts
+    return list(map(dict(zip(numbers, texts, strict=True)).get, values))
+
+
+def _decimal(scale: int | None, value: Any) -> Any:
+    if isinstance(value, str | bytes) or value in _INFINITIES:
+        return name_non_finite(value)
+    if scale is not None and float(text := f"{value:.{scale}f}") == value:
+        return text
+    return decimal_text(Decimal(repr(int(value) if value % 1 == 0 and abs(value) < 2**63 else value)), scale)
+
+
+def _timestamps(values: Sequence[Any]) -> Sequence[Any]:
+    texts = [value for value in values if value is not None]
+    with suppress(TypeError):
+        lines = "\n".join(texts) + "\n"
+        if _USUAL_TIMES.fullmatch(lines) and len(done := _usual_iso(lines).split()) == len(texts):
+            rest = iter(done)
+            return done if len(done) == len(values) else [value and next(rest) for value in values]
+    return list(map(_timestamp, values))
+
+
+def _usual_iso(text: str) -> str:
+    return text.replace(" ", "T").replace(".000000", "")
+
+
+def _timestamp(value: Any) -> Any:
+    if isinstance(value, str) and _ANY_TIME.fullmatch(value):
+        if _USUAL_TIMES.fullmatch(value + "\n"):
+            return _usual_iso(value)
+        with suppress(ValueError, OverflowError):
+            return iso_text(datetime.fromisoformat(value))
+    return name_non_finite(value)
+
+
+def _json(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError):
+            return embed_json(value)
+    return name_non_finite(value)
+
+
+def _plain_values(column: Column, texts: Sequence[str]) -> Sequence[Any] | None:
+    """The values to look for, if each text stands for one that JSON can carry."""
+    if column.kind is Kind.INTEGER:
+        with suppress(msgspec.DecodeError):
+            numbers = msgspec.json.decode(f"[{','.join(texts)}]", type=list[int])
+            return numbers if len(numbers) == len(texts) else None
+    return texts if column.kind is Kind.TEXT and "x'" not in "".join(texts) else None
+
+
+def _candidates(column: Column, text: str) -> list[str]:
+    """Every stored value that could have this id, tagged with its storage class."""
+    found = [f"t{text}"]
+    if blob := _BLOB_ID.fullmatch(text):
+        found.append(f"b{blob[1]}")
+    with suppress(ValueError, OverflowError):
+        if column.kind is Kind.BYTES:
+            found.append(f"b{base64.b64decode(text, validate=True).hex()}")
+        elif column.kind is Kind.BOOLEAN:
+            found.append(f"i{['false', 'true'].index(text)}")
+        elif column.kind is Kind.TIMESTAMP and _ANY_TIME.fullmatch(text):
+            moment = datetime.fromisoformat(text)
+            precisions = ["microseconds"]
+            precisions += ["milliseconds"] * (moment.microsecond % 1000 == 0) + ["auto"]
+            found += [f"t{moment.isoformat(gap, precision)}" for gap in " T" for precision in precisions]
+    with suppress(ValueError, ArithmeticError):
+        number = float(text)
+        if column.kind is Kind.DECIMAL or text == repr(number) or text == str(int(text)):
+            whole = abs(number) < 2**64 and Decimal(text) % 1 == 0 and int(Decimal(text)) in column.bounds
+            found.append(f"i{int(Decimal(text))}" if whole else f"f{text}")
+    return found
+
+
+def _untagged(tagged: str) -> Any:
+    return _STORAGE_CLASSES[tagged[0]](tagged[1:])
+
+
+_STORAGE_CLASSES: dict[str, Any] = {"t": str, "i": int, "f": float, "b": bytes.fromhex}

@@ -1,0 +1,72 @@
+import json
+from contextlib import ExitStack
+
+import pytest
+from pydantic import SecretStr
+
+from db.database import Database
+from db.settings import SourceSettings, TypeSettings
+from db.source import Source
+
+
+class Shop:
+    """A source database that a test writes to, and reads through `Source` as the type "item"."""
+
+    def __init__(self, url, cleanup):
+        self.url = url
+        self.admin = Database("store", SecretStr(url), 30_000)
+        self.dialect = self.admin.dialect
+        self._cleanup = cleanup
+        cleanup.callback(self.admin.close)
+
+    def run(self, *statements):
+        with self.admin.connect() as connection:
+            for statement in statements:
+                connection.connection.cursor().execute(statement)
+
+    def fill(self, table, rows):
+        values = ",".join(f"({','.join(map(repr, row))})" for row in rows)
+        self.run(f"INSERT INTO {table} VALUES {values}")
+
+    def source(self, url=None, timeout_ms=30_000, **settings):
+        if "query" not in settings:
+            settings.setdefault("table", "item")
+        source_settings = SourceSettings(url=url or self.url, timeout_ms=timeout_ms)
+        source = Source(source_settings, {"item": TypeSettings(**settings)})
+        self._cleanup.callback(source.close)
+        return source
+
+
+@pytest.fixture
+def open_shop():
+    with ExitStack() as cleanup:
+        yield lambda url: Shop(url, cleanup)
+
+
+@pytest.fixture
+def shop(open_shop, database_url):
+    return open_shop(database_url)
+
+
+@pytest.fixture
+def shop_on(open_shop, new_database):
+    return lambda dialect: open_shop(new_database(dialect))
+
+
+def objects(look):
+    assert len(look.ids) == len(set(look.ids)) == len(look.versions)
+    return dict(zip(look.ids, map(json.loads, look.documents), strict=True))
+
+
+def scan_all(source, limit):
+    """The objects and the failures of a whole scan."""
+    found, failed, cursor = {}, {}, None
+    while True:
+        page = source.scan("item", cursor, limit)
+        assert not found.keys() & set(page.look.ids)
+        found |= objects(page.look)
+        failed |= page.look.failed
+        if page.cursor is None:
+            return found, failed
+        assert page.cursor != cursor
+        cursor = page.cursor
