@@ -1,6 +1,6 @@
 """Capture on SQLite."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from db.capture.ids import sqlite_id
 from db.capture.model import PREFIX, Announcement, Column, Dialect, Part, Step, Table, part_name
@@ -28,13 +28,7 @@ class Sqlite(Dialect):
         return (f"CREATE INDEX IF NOT EXISTS {TABLE}_resyncs ON {TABLE} (type) WHERE {_UNTAKEN_RESYNC}",)
 
     def wanted(self, table: Table, announcements: Sequence[Announcement]) -> list[Part]:
-        parts = []
-        for event in ("INSERT", "UPDATE", "DELETE"):
-            body = "".join(line for each in announcements for line in self._statements(event, each))
-            definition = f"AFTER {event} ON {self.quote(table.name)}\nBEGIN\n{body}END"
-            name = part_name(table, event, definition)
-            parts.append(Part(name, table, (f"CREATE TRIGGER IF NOT EXISTS {name}\n{definition}",)))
-        return parts
+        return [part for each in announcements for part in self._triggers(table, each)]
 
     def installed(self) -> list[Part]:
         found = self._read(
@@ -45,28 +39,28 @@ class Sqlite(Dialect):
             for name, table in found
         ]
 
-    def _statements(self, event: str, announcement: Announcement) -> list[str]:
+    def _triggers(self, table: Table, announcement: Announcement) -> Iterator[Part]:
         old, new = (
             sqlite_id([(f"{row}.{self.quote(column.name)}", column.type) for column in announcement.columns])
             for row in ("OLD", "NEW")
         )
         appeared, vanished = f"'{announcement.appeared}'", f"'{announcement.vanished}'"
-        if event == "INSERT":
-            return [_insert(announcement, new, appeared)]
-        if event == "DELETE":
-            return [_insert(announcement, old, vanished)]
         moved = f"({old}) COLLATE BINARY IS NOT ({new})"
-        return [
-            _insert(announcement, old, vanished, f" AND {moved}"),
-            _insert(announcement, new, f"CASE WHEN {moved} THEN {appeared} ELSE 'update' END"),
-        ]
-
-
-def _insert(announcement: Announcement, object_id: str, op: str, condition: str = "") -> str:
-    return (
-        f"  INSERT INTO {TABLE} (type, id, op)\n"
-        f"  SELECT '{announcement.type}', {object_id}, {op}\n"
-        f"  WHERE ({object_id}) IS NOT NULL{condition}\n"
-        f"    AND NOT EXISTS (SELECT 1 FROM {TABLE}\n"
-        f"      WHERE type = '{announcement.type}' AND {_UNTAKEN_RESYNC});\n"
-    )
+        paused = f"SELECT 1 FROM {TABLE} WHERE type = '{announcement.type}' AND {_UNTAKEN_RESYNC}"
+        # One insert to a trigger, with its conditions in WHEN: INSERT ... SELECT would use a temporary table.
+        for event, object_id, op, condition in [
+            ("INSERT", new, appeared, ""),
+            ("UPDATE", new, f"iif({moved}, {appeared}, 'update')", ""),
+            ("UPDATE", old, vanished, f"{moved}\n  AND "),
+            ("DELETE", old, vanished, ""),
+        ]:
+            definition = (
+                f"AFTER {event} ON {self.quote(table.name)}\n"
+                f"WHEN {condition}({object_id}) IS NOT NULL\n"
+                f"  AND NOT EXISTS ({paused})\n"
+                "BEGIN\n"
+                f"  INSERT INTO {TABLE} (type, id, op) VALUES ('{announcement.type}', {object_id}, {op});\n"
+                "END"
+            )
+            name = part_name(table, event, definition)
+            yield Part(name, table, (f"CREATE TRIGGER IF NOT EXISTS {name}\n{definition}",))

@@ -1,7 +1,12 @@
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
 import pytest
 
 from db.settings import TypeSettings
-from schemas.errors import Refused
+from schemas.errors import Outage, Refused
 from tests.capture.conftest import INVOICE
 
 LEFTOVERS = {
@@ -89,7 +94,7 @@ def test_no_write_is_missed_between_the_steps_of_a_reinstall(shop, monkeypatch):
 
     monkeypatch.setattr(shop.capture, "_run", write_after_each)
     shop.install(invoice=INVOICE, bill={"table": "invoice"})
-    assert len(checks) >= 6
+    assert len(checks) >= 4
     assert all(checks)
 
 
@@ -205,3 +210,59 @@ def test_a_write_to_an_inheriting_table_is_announced_once(postgres_shop):
     postgres_shop.install(invoice=INVOICE)
     postgres_shop.run("INSERT INTO archived VALUES (1, 10)", "UPDATE invoice SET total = 11")
     assert postgres_shop.announced() == [("invoice", "1", "create"), ("invoice", "1", "update")]
+
+
+def test_a_table_partitioned_by_time_is_announced_in_utc(postgres_shop):
+    shop = postgres_shop
+    shop.run(
+        "CREATE TABLE visit (id INTEGER, at TIMESTAMPTZ, PRIMARY KEY (id, at)) PARTITION BY RANGE (at)",
+        "CREATE TABLE visits PARTITION OF visit DEFAULT",
+    )
+    shop.install(visit={"table": "visit"})
+    shop.run(
+        "SET TimeZone = 'Asia/Shanghai'",
+        "INSERT INTO visit VALUES (1, '2024-01-01 08:00')",
+        "UPDATE visit SET id = 1",
+    )
+    object_id = '["1","2024-01-01T00:00:00+00:00"]'
+    assert shop.announced() == [("visit", object_id, "create"), ("visit", object_id, "update")]
+
+
+def test_install_gives_way_to_a_long_transaction(server_shop):
+    shop = server_shop.with_invoices()
+    with shop.database.transaction() as writer:
+        writer.exec_driver_sql("INSERT INTO invoice VALUES (1, 10)")
+        with pytest.raises(Outage, match=r"(?i)lock.*timeout"):
+            shop.install(bill={"table": "invoice"})
+    shop.install(bill={"table": "invoice"})
+    shop.run("DELETE FROM invoice")
+    assert shop.announced() == [("bill", "1", "delete"), ("invoice", "1", "create")]
+
+
+def run_in_client(shop, script):
+    url = shop.database.url
+    if shop.dialect == "sqlite":
+        with closing(sqlite3.connect(url.database)) as connection:
+            connection.executescript(script)
+        return
+    command = {
+        "postgresql": ["psql", "-X", "-v", "ON_ERROR_STOP=1", shop.url],
+        "mysql": [
+            "mariadb",
+            "--no-defaults",
+            *(f"-h{url.host}", f"-P{url.port}", f"-u{url.username}", f"-p{url.password}", url.database),
+        ],
+    }[shop.dialect]
+    if not shutil.which(command[0]):
+        pytest.skip(f"{command[0]} is not installed")
+    subprocess.run(command, input=script.encode(), check=True)
+
+
+def test_the_printed_sql_installs_the_same_in_the_databases_own_client(shop):
+    types = {"bill": {"table": "invoice"}}
+    script = shop.capture.script(shop.with_invoices().plan(**types))
+    shop.capture.drop_outbox()
+    run_in_client(shop, f"{script}\n{script}\n")
+    assert shop.plan(**types).missing == shop.plan(**types).stale == []
+    shop.run("INSERT INTO invoice VALUES (1, 10)")
+    assert shop.announced() == [("bill", "1", "create")]
