@@ -99,7 +99,9 @@ def id_text(key: object) -> str:
 def _part_text(part: object) -> str:
     if isinstance(part, str):
         return str.__str__(part)  # An enum member's value, not its name.
-    if isinstance(part, int) and not isinstance(part, bool):
+    if isinstance(part, bool):
+        return "true" if part else "false"
+    if isinstance(part, int):
         return str(int(part))
     if isinstance(part, UUID):
         return str(part)

@@ -3,7 +3,18 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Dialect, Enum, TypeDecorator, Uuid, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Date,
+    DateTime,
+    Dialect,
+    Enum,
+    Time,
+    TypeDecorator,
+    Uuid,
+    select,
+)
 from sqlalchemy.orm import InstanceState
 
 Row: TypeAlias = dict[ColumnElement[Any], Any]
@@ -51,7 +62,8 @@ def stored_value(column: ColumnElement[Any], value: Any, dialect: Dialect) -> An
         if type(type_).process_bind_param is not TypeDecorator.process_bind_param:
             value = type_.process_bind_param(value, dialect)
         type_ = type_.impl_instance
-    if isinstance(type_, Enum | Uuid) and (process := type_.bind_processor(dialect)):
+    time_as_text = dialect.name == "sqlite" and isinstance(type_, Date | DateTime | Time)
+    if (time_as_text or isinstance(type_, Enum | Uuid)) and (process := type_.bind_processor(dialect)):
         return process(value)
     return value
 

@@ -101,9 +101,9 @@ class Sender:
         while not self._stopped.is_set():
             try:
                 self._producer.poll(0.1)
-            except (
-                Exception
-            ):  # A fatal error, or one from a callback of the user's. Answers must keep coming.
+            except KafkaException as error:  # A fatal error comes this way, and not to error_cb.
+                self._note_trouble(error.args[0])
+            except Exception:  # From a callback in the user's properties. Answers must keep coming.
                 log.exception("Polling Kafka failed")
 
     def _send_all(self) -> None:
