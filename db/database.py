@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from db.failures import DRIVER_ERRORS, classify
+from db.failures import DRIVER_ERRORS, classify, ends_connection
 from schemas.errors import Outage, Refused
 
 _DRIVERS = {
@@ -21,6 +21,8 @@ _DRIVERS = {
     "mariadb": "mysql+pymysql",
 }
 _CONNECT_SECONDS = 5
+# The server's own time-out comes first, for its clearer message.
+_SERVER_HEAD_START_SECONDS = 1
 # A worker frozen inside a transaction must lose its locks, or it would hold up its successor.
 _IDLE_TRANSACTION_SECONDS = 10
 
@@ -34,6 +36,7 @@ class Database:
         self.dialect = self.url.get_backend_name().replace("mariadb", "mysql")
         self.path = _sqlite_path(part, self.url) if self.dialect == "sqlite" else None
         self._timeout_ms = timeout_ms
+        self._inode: int | None = None
         try:
             self.engine = self._create_engine()
         except (ArgumentError, ImportError) as error:
@@ -57,8 +60,10 @@ class Database:
                     yield connection
                 except (DBAPIError, *DRIVER_ERRORS) as error:
                     failure = classify(error, self.part, str(self))
-                    if isinstance(failure, Outage):
+                    if isinstance(failure, Outage) or ends_connection(error):
                         connection.invalidate()
+                        # After a restart, each idle connection would be one more outage.
+                        self.engine.pool.dispose()
                     raise failure from error
         except DBAPIError as error:
             raise classify(error, self.part, str(self)) from error
@@ -103,12 +108,22 @@ class Database:
                 raise
 
     def _checkout(self) -> Connection:
-        if self.part == "source" and self.path and not self.path.is_file():
-            raise Outage("source", f"{self}: there is no file {self.path}")
+        if self.part == "source" and self.path:
+            self._follow_file(self.path)
         try:
             return self.engine.connect()
         except (DBAPIError, *DRIVER_ERRORS) as error:
             raise classify(error, self.part, str(self)) from error
+
+    def _follow_file(self, path: Path) -> None:
+        """Connecting would create a missing file, and an open connection would not notice a new one."""
+        try:
+            inode = path.stat().st_ino
+        except OSError as error:
+            raise Outage(self.part, f"{self}: there is no file {path} to read ({error.strerror})") from None
+        if inode != self._inode:
+            self._inode = inode
+            self.engine.dispose()
 
     def _create_engine(self) -> Engine:
         engine = create_engine(
@@ -134,7 +149,7 @@ class Database:
             "psycopg": {"connect_timeout": connect_seconds, "application_name": "restock"},
             "pymysql": {
                 "connect_timeout": connect_seconds,
-                "read_timeout": seconds,
+                "read_timeout": seconds + (_SERVER_HEAD_START_SECONDS if self.part == "source" else 0),
                 "write_timeout": seconds,
                 "charset": "utf8mb4",
             },
@@ -144,8 +159,7 @@ class Database:
 
     def _connect_psycopg(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
         connection = _ImpatientConnection.connect(*args, **{"client_encoding": "utf8", **options})
-        # The server's own statement_timeout gets a second's start, for its clearer message.
-        connection.patience_seconds = self._timeout_ms / 1000 + 1
+        connection.patience_seconds = self._timeout_ms / 1000 + _SERVER_HEAD_START_SECONDS
         return connection
 
     def _prepare(self, raw: Any, _record: Any) -> None:
@@ -158,7 +172,7 @@ class Database:
         if self.dialect == "postgresql":
             return [
                 "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';"
-                "SET extra_float_digits = 3; SET lc_monetary = 'C'; SET bytea_output = 'hex';"
+                "SET extra_float_digits = 3; SET bytea_output = 'hex'; SET jit = off;"
                 f"SET statement_timeout = {self._timeout_ms};"
                 f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
             ]
@@ -166,10 +180,15 @@ class Database:
             # Gap locks would make the store's writers deadlock; the source needs one snapshot for a look.
             level = "READ COMMITTED" if self.part == "store" else "REPEATABLE READ"
             statements = ["SET time_zone = '+00:00'", f"SET SESSION TRANSACTION ISOLATION LEVEL {level}"]
+            mariadb = isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info()
+            if mariadb:
+                statements.append(f"SET idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
             if self.part == "store":
                 statements.append("SET sql_mode = 'STRICT_ALL_TABLES'")
-            if isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info():
-                statements.append(f"SET idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
+            elif mariadb:
+                statements.append(f"SET max_statement_time = {self._timeout_ms / 1000}")
+            else:
+                statements.append(f"SET max_execution_time = {self._timeout_ms}")
             return statements
         if self.dialect == "sqlite" and self.part == "store":
             # A power cut may undo the last commits, but their position goes with them.

@@ -1,4 +1,4 @@
-"""Tells database errors apart. What is not known to be one object's fault is an outage, which loses nothing."""
+"""Tells database errors apart. What is not clearly one object's fault is an outage, which loses nothing."""
 
 import sqlite3
 
@@ -37,17 +37,19 @@ _MYSQL_BAD_DATA = {
 _MYSQL_CONFLICT = {1020, 1213}
 _SQLITE_BAD_DATA = ("Could not decode to UTF-8", "malformed JSON", "integer overflow")
 
-# Unsupported, no such schema, syntax or grant, an unfilled view or a lock, too slow, a foreign table.
-_POSTGRESQL_STATEMENT = ("0A", "25006", "3F", "42", "55", "57014", "HV")
-_MYSQL_DENIED = {1044, 1142, 1143, 1227, 1370}
-# No such schema, column, table or function; syntax and grouping; a broken view; a lock; too slow.
-_MYSQL_STATEMENT = {1049, 1052, 1054, 1055, 1060, 1064, 1066, 1109, 1111, 1146, 1205, 1222, 1241, 1248, 1305}
-_MYSQL_STATEMENT |= {1356, 1412, 1449, 1582, 1630, 1932, 1969, 3024, 4078} | _MYSQL_DENIED
+# Unsupported, a write, no such schema, syntax or a name, an unfilled view, a foreign table.
+_POSTGRESQL_STATEMENT = ("0A", "25006", "3F", "42", "55", "HV")
+# No such schema, column, table or function; syntax and grouping; a broken view; types that do not compare.
+_MYSQL_STATEMENT = {1049, 1052, 1054, 1055, 1060, 1064, 1066, 1109, 1111, 1146, 1222, 1241, 1248, 1305}
+_MYSQL_STATEMENT |= {1356, 1412, 1449, 1582, 1630, 1932, 4078}
+_DENIED = {"42501", 1044, 1142, 1143, 1227, 1370}
+_TOO_SLOW = {"55P03", "57014", 1205, 1969, 3024, "SQLITE_INTERRUPT"}
+_MYSQL_PACKET_TOO_LARGE = 1153
 
 
 def classify(error: Exception, part: Part, where: str) -> Exception:
     """The BadData, Conflict or Outage that a driver's error amounts to."""
-    cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    cause = _cause(error)
     text = _first_line(cause)
     if _is_conflict(cause):
         return Conflict(text)
@@ -58,26 +60,41 @@ def classify(error: Exception, part: Part, where: str) -> Exception:
 
 def statement_fault(cause: Exception) -> str | None:
     """The cause and the remedy, if a driver's error shows a healthy database refusing one statement."""
-    if _is_bad_data(cause):
-        return None
-    if isinstance(cause, psycopg.Error):
-        refused, denied = (cause.sqlstate or "").startswith(_POSTGRESQL_STATEMENT), cause.sqlstate == "42501"
-    elif isinstance(cause, sqlite3.Error):
-        code = getattr(cause, "sqlite_errorcode", None)
-        refused, denied = code == sqlite3.SQLITE_ERROR or isinstance(cause, sqlite3.ProgrammingError), False
-    else:
-        refused, denied = _mysql_code(cause) in _MYSQL_STATEMENT, _mysql_code(cause) in _MYSQL_DENIED
-    if not refused:
-        return None
-    remedy = "Check the type's table or query in the source."
-    if denied:
+    code = cause.sqlstate if isinstance(cause, psycopg.Error) else None
+    code = code or getattr(cause, "sqlite_errorname", None) or _mysql_code(cause)
+    if code in _DENIED:
         remedy = "Grant SELECT to the user of source.url, or exclude the columns that it may not read."
+    elif code in _TOO_SLOW:
+        remedy = "Look for a lock on the table, index the key, or raise source.timeout_ms."
+    elif _is_wrong_statement(cause) and not _is_bad_data(cause):
+        remedy = "Check the type's table or query in the source."
+    else:
+        return None
     return f"{_first_line(cause).rstrip('.')}. {remedy}"
+
+
+def ends_connection(error: Exception) -> bool:
+    """MySQL hangs up on a statement that is too large, though the fault is in the data."""
+    return _mysql_code(_cause(error)) == _MYSQL_PACKET_TOO_LARGE
+
+
+def _cause(error: Exception) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
+
+
+def _is_wrong_statement(cause: BaseException) -> bool:
+    if isinstance(cause, psycopg.Error):
+        return (cause.sqlstate or "").startswith(_POSTGRESQL_STATEMENT)
+    if isinstance(cause, sqlite3.OperationalError):
+        return getattr(cause, "sqlite_errorname", "").startswith("SQLITE_ERROR")
+    return isinstance(cause, sqlite3.ProgrammingError) or _mysql_code(cause) in _MYSQL_STATEMENT
 
 
 def _first_line(cause: BaseException) -> str:
     # Later lines quote the statement or the row, and a row can hold anything.
     text = str(cause.args[-1]) if isinstance(cause, pymysql.Error) and cause.args else str(cause)
+    if isinstance(cause, sqlite3.Error):
+        text = text.partition(" with text '")[0]
     return shorten(text.strip().partition("\n")[0] or type(cause).__name__)
 
 

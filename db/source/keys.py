@@ -23,7 +23,8 @@ _UUID_LINES = re.compile(r"(?:[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # Times that a database can hold and Python cannot: infinite, zero, before the year 1 or after 9999.
 _BEYOND_PYTHON = re.compile(
-    r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)(T[\d:.+]+)?|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+"
+    r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)(T[\d:.+]+)?"
+    r"|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+"
 )
 _DURATION = re.compile(r"-?\d{2,3}:[0-5]\d:[0-5]\d(\.\d{6})?")
 _encode_lines = msgspec.json.Encoder().encode_lines

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -50,10 +50,13 @@ def read_layout(session: Session, settings: TypeSettings) -> Layout:
         )
     relation, columns = _read_relation(session, settings, "version", versions)
     for column in relation.key:
-        if column.kind in (Kind.FLOAT, Kind.JSON):
+        if column.kind in (Kind.FLOAT, Kind.JSON) or not column.identifies:
             raise Mismatch(
-                f"key column {column.name} holds {column.kind} values. Set `key` to other columns."
+                f"key column {column.name} holds {column.type or column.kind} values, "
+                "which make no exact ids. Set `key` to other columns."
             )
+    key = [replace(c, loose=c.loose or _folds_text(session, relation, c)) for c in relation.key]
+    relation = replace(relation, key=tuple(key))
     version = columns[settings.version] if settings.version else None
     if version and version.kind not in (Kind.INTEGER, Kind.ANY):
         raise Mismatch(
@@ -64,8 +67,7 @@ def read_layout(session: Session, settings: TypeSettings) -> Layout:
     for index in settings.indexes:
         _require(index, kept, "indexes", "the document")
     children = tuple(_read_child(session, name, settings, relation) for name in settings.children)
-    loose = any(column.loose or _folds_text(session, relation, column) for column in relation.key)
-    return Layout(relation, version, children, loose)
+    return Layout(relation, version, children, any(column.loose for column in key))
 
 
 def shape_of(type_name: str, settings: TypeSettings, layout: Layout) -> Shape:
@@ -120,7 +122,10 @@ def _read_relation(
     _require(needed, table.columns, setting, where)
     _require(settings.columns or (), table.columns, "columns", where)
     unlisted = [name for name in settings.exclude if name not in table.columns]
-    _require((name for name in unlisted if not session.hides(sql, name)), table.columns, "exclude", where)
+    # A hidden column cannot be told from a typo, so one that resembles a column we would read is refused.
+    read = [name for name in table.columns if name not in settings.exclude]
+    suspects = [name for name in unlisted if _hint(name, read, 0.75) or not session.hides(sql, name)]
+    _require(suspects, table.columns, "exclude", where)
     wanted = set(table.columns if settings.columns is None else settings.columns) - set(settings.exclude)
     kept = [name for name in table.columns if name in wanted or name in key]
     columns = {column.name: column for column in session.describe(sql, list(dict.fromkeys([*kept, *needed])))}
@@ -174,9 +179,9 @@ def _require(names: Iterable[str], known: Sequence[str], setting: str, where: st
             )
 
 
-def _hint(name: str, known: Sequence[str]) -> str:
+def _hint(name: str, known: Sequence[str], likeness: float = 0.6) -> str:
     folded = {other.lower(): other for other in known}
-    close = get_close_matches(name.lower(), folded, n=1)
+    close = get_close_matches(name.lower(), folded, n=1, cutoff=likeness)
     return f" Did you mean {folded[close[0]]}?" if close else ""
 
 

@@ -25,6 +25,10 @@ _INTEGER_BITS = {
     FIELD_TYPE.LONGLONG: 64,
 }
 _TIMESTAMP = "REPLACE(DATE_FORMAT({0}, '%%Y-%%m-%%dT%%H:%%i:%%s.%%f%s'), '.000000', '')"
+_THE_TABLE = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
+_KEY_ORDER = f"""
+SELECT column_name FROM information_schema.statistics
+WHERE {_THE_TABLE} AND index_name = 'PRIMARY' ORDER BY seq_in_index"""
 _A_UUID = "a1234567-89ab-1def-8123-456789abcdef"
 
 
@@ -54,9 +58,6 @@ _BY_CODE = {
 
 
 class MysqlSession(Session):
-    # From 1000 values on, MariaDB turns a list into a subquery, and may then pass over the index.
-    keys_per_statement = 999
-
     @staticmethod
     def quote(name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -72,20 +73,19 @@ class MysqlSession(Session):
         return sorted(name for name, kind in rows if views or kind not in ("VIEW", "SEQUENCE"))
 
     def table(self, schema: str | None, name: str) -> Table | None:
-        where = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
-        sql = f"SELECT column_name, column_key FROM information_schema.columns WHERE {where}"
+        sql = f"SELECT column_name, column_key FROM information_schema.columns WHERE {_THE_TABLE}"
         rows = self.fetch(f"{sql} ORDER BY ordinal_position", [schema, name])
         key = [column for column, role in rows if role == "PRI"]
         if len(key) > 1:
-            sql = f"SELECT column_name FROM information_schema.statistics WHERE {where} AND index_name = 'PRIMARY'"
-            key = [column for (column,) in self.fetch(f"{sql} ORDER BY seq_in_index", [schema, name])] or key
+            key = [column for (column,) in self.fetch(_KEY_ORDER, [schema, name])] or key
         return Table(tuple(row[0] for row in rows), tuple(key)) if rows else None
 
     def query_columns(self, relation: str) -> list[str]:
         return [field.name for field in self._fields(f"SELECT * FROM {relation} t LIMIT 0")]
 
     def hides(self, relation: str, name: str) -> bool:
-        # The catalogue lists only the columns that this user has a grant for.
+        # The catalogue lists only the columns that this user has a grant for. The server denies the rest,
+        # whether they exist or not.
         try:
             self.fetch(f"SELECT 1 FROM {relation} t WHERE {self.ref(name)} IS NULL LIMIT 0")
         except pymysql.Error as error:
@@ -99,11 +99,17 @@ class MysqlSession(Session):
         columns = [replace(_column(field), name=name) for name, field in zip(names, fields, strict=True)]
         return self._unmask(relation, columns, fields) if "MariaDB" in self.raw.get_server_info() else columns
 
+    def keys_per_statement(self, key: Sequence[Column]) -> int:
+        # From 1000 values on, MariaDB turns a list into a subquery, and may then pass over the index.
+        return 999
+
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
         literals = [self._literals(column, texts) for column, texts in zip(key, parts, strict=True)]
         if len(key) == 1:
             return f"{self.refs(key)} IN ({','.join(literals[0])})"
-        return f"({self.refs(key)}) IN (({'),('.join(map(','.join, zip(*literals, strict=True)))}))"
+        # `(a, b) IN (...)` would miss rows whose character set is not the connection's.
+        tests = [map(f"{self.ref(c.name)} = ".__add__, part) for c, part in zip(key, literals, strict=True)]
+        return f"({' OR '.join(map(' AND '.join, zip(*tests, strict=True)))})"
 
     def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
         # A comparison of whole rows would not use the index.
@@ -119,8 +125,9 @@ class MysqlSession(Session):
         return f"({' OR '.join(ranges)})"
 
     def estimate(self, schema: str | None, name: str) -> int | None:
-        where = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
-        rows = self.fetch(f"SELECT table_rows FROM information_schema.tables WHERE {where}", [schema, name])
+        rows = self.fetch(
+            f"SELECT table_rows FROM information_schema.tables WHERE {_THE_TABLE}", [schema, name]
+        )
         return rows[0][0] if rows else None
 
     def _literals(self, column: Column, texts: Sequence[str]) -> Sequence[str]:

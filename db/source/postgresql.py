@@ -1,10 +1,11 @@
 """Reading PostgreSQL. The server writes the awkward types as text, so that Python need not parse them."""
 
 import base64
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, time
+from datetime import date, datetime, time
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,12 @@ from psycopg import RawCursor
 from db.source.session import Column, Row, Session, Table
 from db.source.values import each, embed_json, floats, iso_text
 from schemas.objects import Kind
+
+
+def _utc_time(text: str) -> str:
+    moment = time.fromisoformat(re.sub("^24", "00", text))
+    return iso_text(datetime.combine(date(2000, 1, 1), moment)).partition("T")[2]
+
 
 _TEXT = "{0}::text"
 _TIME = "replace(to_char({0}, 'HH24:MI:SS.US'), '.000000', '')"
@@ -28,7 +35,7 @@ _BUILT_IN = {
     "int8": Column("", Kind.INTEGER),
     "oid": Column("", Kind.INTEGER, bounds=range(2**32)),
     "numeric": Column("", Kind.DECIMAL, select=_TEXT),
-    "money": Column("", Kind.DECIMAL, select="{0}::numeric::text", scale=2),
+    "money": Column("", Kind.DECIMAL, select="{0}::numeric::text", identifies=False),
     "float4": Column("", Kind.FLOAT, convert=floats),
     "float8": Column("", Kind.FLOAT, convert=floats),
     "bool": Column("", Kind.BOOLEAN),
@@ -38,7 +45,7 @@ _BUILT_IN = {
     "uuid": Column("", Kind.UUID, select=_TEXT),
     "date": Column("", Kind.DATE, select=_TEXT),
     "time": Column("", Kind.TIME, select=_TIME),
-    "timetz": Column("", Kind.TEXT, select=_TEXT, loose=True),
+    "timetz": Column("", Kind.TEXT, select=_TEXT, convert=each(_utc_time), identifies=False),
     "timestamp": Column("", Kind.TIMESTAMP, select=_TIMESTAMP % ""),
     "timestamptz": Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % '"+00:00"'),
     "bytea": Column("", Kind.BYTES),
@@ -47,12 +54,16 @@ _BUILT_IN = {
     # The cast to text would add /32 to a host's address.
     "inet": Column("", Kind.TEXT, select="abbrev({0})", loose=True),
 }
-_ELEMENTS: dict[Kind, Callable[[str], Any]] = {
-    Kind.BYTES: lambda text: bytes.fromhex(text[2:]),
-    Kind.TIME: lambda text: time.fromisoformat(text).isoformat(),
-    Kind.TIMESTAMP: lambda text: iso_text(datetime.fromisoformat(text)),
-    Kind.TIMESTAMPTZ: lambda text: iso_text(datetime.fromisoformat(text)),
+# The elements of arrays whose text is not yet what a document needs.
+_ELEMENTS: dict[str, Callable[[str], Any]] = {
+    "bytea": lambda text: bytes.fromhex(text[2:]),
+    "time": lambda text: time.fromisoformat(text).isoformat(),
+    "timetz": _utc_time,
+    "timestamp": lambda text: iso_text(datetime.fromisoformat(text)),
+    "timestamptz": lambda text: iso_text(datetime.fromisoformat(text)),
 }
+_ARRAY_CASTS = dict.fromkeys(["numeric", "bpchar", "date", *_ELEMENTS], "::text[]")
+_ARRAY_CASTS |= {"money": "::numeric[]::text[]", "oid": "::int8[]"}
 # Follows arrays to their elements and domains to their base.
 _TYPES = """
 WITH RECURSIVE chain AS (
@@ -63,7 +74,8 @@ WITH RECURSIVE chain AS (
 SELECT start, typname, typtype::text, is_array, format_type(start, -1)
 FROM chain JOIN pg_type USING (oid) WHERE typtype != 'd' AND typcategory != 'A'"""
 _TABLE = """
-SELECT attname, array_position((SELECT conkey FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), attnum)
+SELECT attname,
+    array_position((SELECT conkey FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), attnum)
 FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _TABLE_NAMES = """
 SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
@@ -133,7 +145,7 @@ def _array(texts: Sequence[str]) -> str:
 def _column(name: str, modifier: int, type_name: str, category: str, is_array: bool, cast: str) -> Column:
     column = _BUILT_IN.get(type_name) or Column("", Kind.TEXT, select=_TEXT, loose=category != "e")
     if is_array:
-        return _array_column(name, type_name, column, composite=category == "c")
+        return _array_column(name, type_name, composite=category == "c")
     if type_name == "numeric":
         # The low 11 bits hold the scale, which can be negative.
         scale = None if modifier < 0 else max(0, (((modifier - 4) & 0x7FF) ^ 1024) - 1024)
@@ -141,12 +153,9 @@ def _column(name: str, modifier: int, type_name: str, category: str, is_array: b
     return replace(column, name=name, type=type_name, cast=cast)
 
 
-def _array_column(name: str, type_name: str, element: Column, composite: bool) -> Column:
-    cast = "::text[]" if composite or element.kind in (Kind.DECIMAL, *_ELEMENTS) else ""
-    cast = {"money": "::numeric[]::text[]", "bpchar": "::text[]", "oid": "::int8[]"}.get(type_name, cast)
-    convert: Callable[[str], Any] = embed_json
-    if element.kind in _ELEMENTS:
-        convert = partial(_convert_array, _ELEMENTS[element.kind])
+def _array_column(name: str, type_name: str, composite: bool) -> Column:
+    cast = "::text[]" if composite else _ARRAY_CASTS.get(type_name, "")
+    convert = partial(_convert_array, _ELEMENTS[type_name]) if type_name in _ELEMENTS else embed_json
     return Column(name, Kind.JSON, f"{type_name}[]", f"to_json({{0}}{cast})::text", each(convert))
 
 

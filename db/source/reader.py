@@ -10,10 +10,12 @@ from db.source import keys
 from db.source.documents import Records, encode
 from db.source.layout import Child, Layout
 from db.source.session import Row, Session
+from schemas.errors import BadData
 from schemas.objects import Look, Shape
 
 # SQLite allows 500 terms in a compound SELECT.
 _PAIRS_PER_STATEMENT = 100
+_MAX_VERSION = 2**63 - 1
 
 
 class Reader:
@@ -97,7 +99,7 @@ class Reader:
 
     def _fetch(self, session: Session, select: str, ids: list[str], order: str = "") -> list[Row]:
         rows: list[Row] = []
-        for chunk in _chunks(ids, session.keys_per_statement):
+        for chunk in _chunks(ids, session.keys_per_statement(self.key)):
             params: list[Any] = []
             among = session.among(self.key, keys.parts_of(chunk, len(self.key)), params)
             rows += session.fetch(f"{select} WHERE {among} {order}", params)
@@ -138,9 +140,11 @@ class Reader:
         if self._version_at is None:
             return [None] * len(values[0])
         versions = values[self._version_at]
-        if set(map(type, versions)) == {int}:
-            return list(versions)
-        return [version if type(version) is int else None for version in versions]
+        if set(map(type, versions)) != {int}:
+            versions = [version if type(version) is int else None for version in versions]
+        if max(filter(None, versions), default=0) > _MAX_VERSION:
+            raise BadData(f"the version is above {_MAX_VERSION}, which no message or store can hold")
+        return list(versions)
 
     def _children(
         self, session: Session, child: Child, records: Records, ids: list[str]

@@ -31,8 +31,10 @@ class Column:
     position: str | None = None
     # Text that compares by a collation.
     collated: bool = False
-    # Equal values can be spelled differently, whatever the collation.
+    # Equal values can be spelled differently.
     loose: bool = False
+    # The selected value finds its row again, and so can be part of a key.
+    identifies: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ class Table:
 class Session(ABC):
     """One of the driver's connections. Every statement calls the type's table or query `t`."""
 
-    keys_per_statement: ClassVar[int] = 100_000
     # A column can hold values of other types than its own.
     dynamic: ClassVar[bool] = False
 
-    def __init__(self, raw: Any, notes: dict[str, Any]) -> None:
+    def __init__(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:
         self.raw = raw
+        self.timeout_ms = timeout_ms
         # Lives as long as the connection.
         self.notes = notes
 
@@ -87,12 +89,15 @@ class Session(ABC):
     def query_columns(self, relation: str) -> list[str]: ...
 
     def hides(self, relation: str, name: str) -> bool:
-        """Whether a column that `table` did not list exists all the same."""
+        """Whether a column that `table` did not list may exist all the same."""
         return False
 
     @abstractmethod
     def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
         """Selects these columns from no rows, and so also proves the right to read them."""
+
+    def keys_per_statement(self, key: Sequence[Column]) -> int:
+        return 100_000
 
     @abstractmethod
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:

@@ -56,6 +56,7 @@ class Source:
                 "Start the URL with postgresql://, mysql://, mariadb:// or sqlite:///."
             )
         self._session_class = _SESSIONS[self.database.url.get_driver_name()]
+        self._timeout_ms = settings.timeout_ms
         self._types = types
         self._readers: dict[str, Reader] = {}
         # sqlite3 gives up the GIL at every row, so two threads that fetch at once mostly wait for each other.
@@ -95,7 +96,8 @@ class Source:
         try:
             with self._turn, self.database.snapshot() if snapshot else self.database.connect() as connection:
                 try:
-                    yield self._session_class(connection.connection.driver_connection, connection.info)
+                    raw = connection.connection.driver_connection
+                    yield self._session_class(raw, connection.info, self._timeout_ms)
                 except DRIVER_ERRORS as error:
                     if type_name and (fault := statement_fault(error)):
                         raise TypeOutage(type_name, fault) from error

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache, partial
-from itertools import product
-from typing import Any
+from functools import partial
+from time import monotonic
+from typing import Annotated, Any
 
 import msgspec
 
@@ -31,11 +31,13 @@ _KINDS = {
     r"TIME": Kind.TIME,
     r"JSON": Kind.JSON,
 }
+_STEPS_BETWEEN_CHECKS = 100_000
 _INFINITIES = frozenset([math.inf, -math.inf])
 _BOOLEANS = {0: False, 1: True}
 _USUAL_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{6})?"
 _USUAL_TIMES = re.compile(rf"(?:{_USUAL_TIME}\n)*+", re.ASCII)
 _ANY_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_decode_integers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]).decode
 _BLOB_ID = re.compile(r"x'((?:[0-9a-f]{2})*)'")
 
 
@@ -43,6 +45,8 @@ class SqliteSession(Session):
     dynamic = True
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        deadline = monotonic() + self.timeout_ms / 1000
+        self.raw.set_progress_handler(lambda: monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         cursor = self.raw.cursor()
         try:
             rows: list[Row] = cursor.execute(sql, params).fetchall()
@@ -50,6 +54,7 @@ class SqliteSession(Session):
         finally:
             # A statement that failed half-way would keep its snapshot, and its lock.
             cursor.close()
+            self.raw.set_progress_handler(None, 0)
 
     def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         self.raw.text_factory = partial(bytes.decode, errors="surrogateescape")
@@ -75,33 +80,37 @@ class SqliteSession(Session):
         return [name[:-2] if name.endswith(":1") and name[:-2] in names else name for name in names]
 
     def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
-        # sqlite3 reports no declared types for a result, but SQLite does for a view.
         select = f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t"
-        self.fetch("BEGIN")
-        try:
-            self.fetch(f"CREATE TEMP VIEW restock_described AS {select}")
-            rows = self.fetch("PRAGMA temp.table_info(restock_described)")
-        finally:
-            self.raw.rollback()
-        return [_column(name, row[2].upper()) for name, row in zip(names, rows, strict=True)]
+        schema_version = self.fetch("PRAGMA schema_version")
+        if self.notes.get("schema_version") != schema_version:
+            self.notes.update(schema_version=schema_version, described={})
+        described: dict[str, list[Column]] = self.notes["described"]
+        if select not in described:
+            described[select] = list(map(_column, names, self._declared_types(select)))
+        return described[select]
+
+    def keys_per_statement(self, key: Sequence[Column]) -> int:
+        # Expressions nest at most 1000 deep, and each OR is a level.
+        return 1024 if len(key) == 1 else 500
 
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
         plain = list(map(_plain_values, key, parts))
-        if len(key) == 1 and plain[0] is not None:
-            params.append(msgspec.json.encode(plain[0]).decode())
-            return f"{self.refs(key)} IN (SELECT value FROM json_each(?))"
-        if None not in plain:
-            keys = list(zip(*filter(None, plain), strict=True))
-            pick = "json_extract(value, '$[{0}]')"
-        else:
-            keys = [
-                one for texts in zip(*parts, strict=True) for one in product(*map(_candidates, key, texts))
-            ]
-            self.raw.create_function("restock_value", 1, _untagged, deterministic=True)
-            pick = "restock_value(json_extract(value, '$[{0}]'))"
-        params.append(msgspec.json.encode(keys).decode())
-        picks = ", ".join(map(pick.format, range(len(key))))
-        return f"({self.refs(key)}) IN (SELECT {picks} FROM json_each(?))"
+        if len(key) == 1:
+            values = plain[0] or [value for text in parts[0] for value in _candidates(key[0], text)]
+            return self._one_of(key[0], values, params)
+        if all(plain) and not any(column.loose for column in key):
+            params.append(msgspec.json.encode(list(zip(*plain, strict=True))).decode())
+            picks = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(len(key)))
+            # SQLite 3.40 uses only those columns of an index that are typed like the row's first
+            # value. A constant has no type. The same goes for collations, so loose keys take the long way.
+            return f"(0, {self.refs(key)}) IN (SELECT 0, {picks} FROM json_each(?))"
+        rows = [
+            " AND ".join(
+                self._one_of(c, _candidates(c, text), params) for c, text in zip(key, texts, strict=True)
+            )
+            for texts in zip(*parts, strict=True)
+        ]
+        return f"({' OR '.join(rows)})"
 
     def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
         marks = []
@@ -114,8 +123,23 @@ class SqliteSession(Session):
                 marks.append("? || ''")
         return f"({self.refs(key)}) > ({', '.join(marks)})"
 
+    def _one_of(self, column: Column, values: Sequence[Any], params: list[Any]) -> str:
+        # Repeating a value up to a round number keeps the statements few, and so in sqlite3's cache.
+        count = len(values) + -len(values) % (1 << max(0, len(values).bit_length() - 4))
+        params += values
+        params += values[-1:] * (count - len(values))
+        return f"{self.ref(column.name)} IN (?{',?' * (count - 1)})"
 
-@lru_cache(maxsize=4096)
+    def _declared_types(self, select: str) -> list[str]:
+        # sqlite3 reports none for a result, but SQLite does for a view. A temporary one is not in the file.
+        self.fetch("BEGIN")
+        try:
+            self.fetch(f"CREATE TEMP VIEW restock_described AS {select}")
+            return [row[2].upper() for row in self.fetch("PRAGMA temp.table_info(restock_described)")]
+        finally:
+            self.raw.rollback()
+
+
 def _column(name: str, declared: str) -> Column:
     kind = next((kind for pattern, kind in _KINDS.items() if re.search(pattern, declared)), Kind.ANY)
     if kind is Kind.DECIMAL:
@@ -196,40 +220,33 @@ def _json(value: Any) -> Any:
     return name_non_finite(value)
 
 
-def _plain_values(column: Column, texts: Sequence[str]) -> Sequence[Any] | None:
-    """The values to look for, if each text stands for one that JSON can carry."""
+def _plain_values(column: Column, texts: Sequence[str]) -> Sequence[Any]:
+    """The values to look for, if each text stands for just one. Otherwise nothing."""
     if column.kind is Kind.INTEGER:
         with suppress(msgspec.DecodeError):
-            numbers = msgspec.json.decode(f"[{','.join(texts)}]", type=list[int])
-            return numbers if len(numbers) == len(texts) else None
-    return texts if column.kind is Kind.TEXT and "x'" not in "".join(texts) else None
+            numbers = _decode_integers(f"[{','.join(texts)}]")
+            return numbers if len(numbers) == len(texts) else ()
+    return texts if column.kind is Kind.TEXT and "x'" not in "".join(texts) else ()
 
 
-def _candidates(column: Column, text: str) -> list[str]:
-    """Every stored value that could have this id, tagged with its storage class."""
-    found = [f"t{text}"]
+def _candidates(column: Column, text: str) -> list[Any]:
+    """Every stored value that could have this id."""
+    found: list[Any] = [text]
     if blob := _BLOB_ID.fullmatch(text):
-        found.append(f"b{blob[1]}")
-    with suppress(ValueError, OverflowError):
+        found.append(bytes.fromhex(blob[1]))
+    with suppress(ValueError):
         if column.kind is Kind.BYTES:
-            found.append(f"b{base64.b64decode(text, validate=True).hex()}")
+            found.append(base64.b64decode(text, validate=True))
         elif column.kind is Kind.BOOLEAN:
-            found.append(f"i{['false', 'true'].index(text)}")
+            found.append(["false", "true"].index(text))
         elif column.kind is Kind.TIMESTAMP and _ANY_TIME.fullmatch(text):
             moment = datetime.fromisoformat(text)
-            precisions = ["microseconds"]
-            precisions += ["milliseconds"] * (moment.microsecond % 1000 == 0) + ["auto"]
-            found += [f"t{moment.isoformat(gap, precision)}" for gap in " T" for precision in precisions]
+            precisions = ["auto", "microseconds"] + ["milliseconds"] * (moment.microsecond % 1000 == 0)
+            found += [moment.isoformat(gap, precision) for gap in " T" for precision in precisions]
     with suppress(ValueError, ArithmeticError):
         number = float(text)
         if column.kind is Kind.DECIMAL or text == repr(number) or text == str(int(text)):
-            whole = abs(number) < 2**64 and Decimal(text) % 1 == 0 and int(Decimal(text)) in column.bounds
-            found.append(f"i{int(Decimal(text))}" if whole else f"f{text}")
+            exact = Decimal(text)
+            whole = abs(number) < 2**64 and exact % 1 == 0 and int(exact) in column.bounds
+            found.append(int(exact) if whole else number)
     return found
-
-
-def _untagged(tagged: str) -> Any:
-    return _STORAGE_CLASSES[tagged[0]](tagged[1:])
-
-
-_STORAGE_CLASSES: dict[str, Any] = {"t": str, "i": int, "f": float, "b": bytes.fromhex}
