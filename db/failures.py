@@ -60,7 +60,7 @@ def classify(error: Exception, part: Part, where: str) -> Exception:
 
 def statement_fault(cause: Exception) -> str | None:
     """The cause and the remedy, if a driver's error shows a healthy database refusing one statement."""
-    code = cause.sqlstate if isinstance(cause, psycopg.Error) else None
+    code: object = cause.sqlstate if isinstance(cause, psycopg.Error) else None
     code = code or getattr(cause, "sqlite_errorname", None) or _mysql_code(cause)
     if code in _DENIED:
         remedy = "Grant SELECT to the user of source.url, or exclude the columns that it may not read."

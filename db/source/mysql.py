@@ -101,7 +101,8 @@ class MysqlSession(Session):
 
     def keys_per_statement(self, key: Sequence[Column]) -> int:
         # From 1000 values on, MariaDB turns a list into a subquery, and may then pass over the index.
-        return 999
+        # It tests each row against a chain of ORs one by one, so those stay short.
+        return 999 if len(key) == 1 else 100
 
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
         literals = [self._literals(column, texts) for column, texts in zip(key, parts, strict=True)]
@@ -149,17 +150,15 @@ class MysqlSession(Session):
             return list(cursor._result.fields)
 
     def _unmask(self, relation: str, columns: list[Column], fields: list[Any]) -> list[Column]:
-        """MariaDB sends JSON and UUID as text. How it treats a default for the column gives them away."""
+        """MariaDB sends JSON and UUID as text. How it treats a fallback value gives them away."""
         probes = {}
         for at, (column, field) in enumerate(zip(columns, fields, strict=True)):
             if column.collated and field.flags & FLAG.BLOB:
-                probes[at] = f"JSON_ARRAY(IFNULL({self.ref(column.name)}, JSON_OBJECT()))"
+                probes[at] = f"JSON_ARRAY(IFNULL(MAX({self.ref(column.name)}), JSON_OBJECT()))"
             elif column.collated and field.type_code == FIELD_TYPE.STRING and field.flags & FLAG.UNSIGNED:
-                probes[at] = f"IFNULL({self.ref(column.name)}, '{_A_UUID.upper()}')"
+                probes[at] = f"IFNULL(MAX({self.ref(column.name)}), '{_A_UUID.upper()}')"
         if probes:
-            (row,) = self.fetch(
-                f"SELECT {', '.join(probes.values())} FROM (SELECT 1) o LEFT JOIN {relation} t ON 0"
-            )
+            (row,) = self.fetch(f"SELECT {', '.join(probes.values())} FROM {relation} t WHERE 0")
             for at, answer in zip(probes, row, strict=True):
                 name = columns[at].name
                 if answer == "[{}]":

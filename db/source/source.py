@@ -124,7 +124,7 @@ class Source:
                     self._readers[type_name] = reader
                 return reader
         except (Mismatch, BadData, TypeOutage) as error:
-            # The old statements may still run, and read a renamed secret.
+            # The old statements may still run, but the type stays paused until the cause is gone.
             self._readers.pop(type_name, None)
             raise error if isinstance(error, TypeOutage) else TypeOutage(type_name, str(error)) from None
 

@@ -1,8 +1,8 @@
-"""Reading SQLite, where a declared type is a hint and any column can hold any value."""
+"""Reading SQLite."""
 
 import base64
-import math
 import re
+import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -13,30 +13,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from db.source.keys import decimal_text
-from db.source.session import Column, Convert, Row, Session, Table
-from db.source.values import embed_json, iso_text, name_non_finite
+from db.source.session import Column, Row, Session, Table
+from db.source.sqlite_values import ANY_TIME, column_of
 from schemas.objects import Kind
 
-# The first match decides. The order of the first four is that of SQLite's own rules of affinity.
-_KINDS = {
-    r"INT(?!ERVAL)": Kind.INTEGER,
-    r"CHAR|CLOB|TEXT": Kind.TEXT,
-    r"BLOB|BINARY": Kind.BYTES,
-    r"REAL|FLOA|DOUB": Kind.FLOAT,
-    r"NUMERIC|DECIMAL|MONEY": Kind.DECIMAL,
-    r"BOOL": Kind.BOOLEAN,
-    r"DATETIME|TIMESTAMP": Kind.TIMESTAMP,
-    r"DATE": Kind.DATE,
-    r"TIME": Kind.TIME,
-    r"JSON": Kind.JSON,
-}
 _STEPS_BETWEEN_CHECKS = 100_000
-_INFINITIES = frozenset([math.inf, -math.inf])
-_BOOLEANS = {0: False, 1: True}
-_USUAL_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{6})?"
-_USUAL_TIMES = re.compile(rf"(?:{_USUAL_TIME}\n)*+", re.ASCII)
-_ANY_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
 _decode_integers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]).decode
 _BLOB_ID = re.compile(r"x'((?:[0-9a-f]{2})*)'")
 
@@ -65,6 +46,9 @@ class SqliteSession(Session):
 
     def table_names(self, schema: str | None, views: bool) -> list[str]:
         rows = self.fetch(f"SELECT name, type FROM {self.quote(schema or 'main')}.sqlite_master")
+        if not views and sqlite3.sqlite_version_info >= (3, 37):
+            # This list tells virtual tables, and the tables that hold their data, from ordinary ones.
+            rows = self.fetch("SELECT name, type FROM pragma_table_list WHERE schema = ?", [schema or "main"])
         kinds = ("table", "view") if views else ("table",)
         return sorted(name for name, kind in rows if kind in kinds and not name.startswith("sqlite_"))
 
@@ -86,7 +70,7 @@ class SqliteSession(Session):
             self.notes.update(schema_version=schema_version, described={})
         described: dict[str, list[Column]] = self.notes["described"]
         if select not in described:
-            described[select] = list(map(_column, names, self._declared_types(select)))
+            described[select] = list(map(column_of, names, self._declared_types(select)))
         return described[select]
 
     def keys_per_statement(self, key: Sequence[Column]) -> int:
@@ -127,7 +111,7 @@ class SqliteSession(Session):
         # Repeating a value up to a round number keeps the statements few, and so in sqlite3's cache.
         count = len(values) + -len(values) % (1 << max(0, len(values).bit_length() - 4))
         params += values
-        params += values[-1:] * (count - len(values))
+        params += [values[-1]] * (count - len(values))
         return f"{self.ref(column.name)} IN (?{',?' * (count - 1)})"
 
     def _declared_types(self, select: str) -> list[str]:
@@ -135,89 +119,40 @@ class SqliteSession(Session):
         self.fetch("BEGIN")
         try:
             self.fetch(f"CREATE TEMP VIEW restock_described AS {select}")
-            return [row[2].upper() for row in self.fetch("PRAGMA temp.table_info(restock_described)")]
+            columns = self.fetch(
+                "SELECT name, upper(type) FROM pragma_table_info('restock_described', 'temp')"
+            )
         finally:
             self.raw.rollback()
+        # Newer releases of SQLite also say BLOB for a column that was declared without a type.
+        origins = self._origins(select) if any(declared == "BLOB" for _, declared in columns) else []
+        return [
+            "" if declared == "BLOB" and not _is_blob(name, origins) else declared
+            for name, declared in columns
+        ]
+
+    def _origins(self, select: str) -> list[Row]:
+        """The name and declared type of each table's column that a statement reads."""
+        reads = set()
+
+        def note(action: int, table: str, column: str, *_: str) -> int:
+            if action == sqlite3.SQLITE_READ:
+                reads.add((table, column))
+            return sqlite3.SQLITE_OK
+
+        self.raw.set_authorizer(note)
+        try:
+            self.fetch(f"{select} LIMIT 0")
+        finally:
+            self.raw.set_authorizer(None)
+        tables = self.table_names(None, views=False)
+        sql = "SELECT name, upper(type) FROM pragma_table_xinfo(?) WHERE name = ?"
+        return [row for read in reads if read[0] in tables for row in self.fetch(sql, read)]
 
 
-def _column(name: str, declared: str) -> Column:
-    kind = next((kind for pattern, kind in _KINDS.items() if re.search(pattern, declared)), Kind.ANY)
-    if kind is Kind.DECIMAL:
-        digits = re.search(r"\(\s*\d+\s*(?:,\s*(\d{1,2})\s*)?\)", declared)
-        scale = int(digits[1] or 0) if digits else None
-        return Column(name, kind, convert=partial(_decimals, scale), scale=scale, loose=scale is None)
-    by_kind: dict[Kind, Convert | None] = {
-        Kind.TEXT: None,
-        Kind.BOOLEAN: _booleans,
-        Kind.TIMESTAMP: _timestamps,
-        Kind.JSON: lambda values: list(map(_json, values)),
-    }
-    collated = kind in (Kind.TEXT, Kind.ANY)
-    return Column(
-        name, kind, convert=by_kind.get(kind, _finite), collated=collated, loose=kind is Kind.TIMESTAMP
-    )
-
-
-def _finite(values: Sequence[Any]) -> Sequence[Any]:
-    # SQLite stores NaN as NULL.
-    return values if _INFINITIES.isdisjoint(values) else list(map(name_non_finite, values))
-
-
-def _booleans(values: Sequence[Any]) -> Sequence[Any]:
-    return list(map(_BOOLEANS.get, values, _finite(values)))
-
-
-def _decimals(scale: int | None, values: Sequence[Any]) -> Sequence[Any]:
-    distinct = dict.fromkeys(values)
-    distinct.pop(None, None)
-    numbers = list(distinct)
-    texts: list[Any] = []
-    if scale is not None and _INFINITIES.isdisjoint(numbers):
-        with suppress(TypeError):
-            texts = (f"%.{scale}f " * len(numbers) % tuple(numbers)).split()
-    if list(map(float, texts)) != numbers:
-        texts = [_decimal(scale, value) for value in numbers]
-    if len(texts) == len(values):
-        return texts
-    return list(map(dict(zip(numbers, texts, strict=True)).get, values))
-
-
-def _decimal(scale: int | None, value: Any) -> Any:
-    if isinstance(value, str | bytes) or value in _INFINITIES:
-        return name_non_finite(value)
-    if scale is not None and float(text := f"{value:.{scale}f}") == value:
-        return text
-    return decimal_text(Decimal(repr(int(value) if value % 1 == 0 and abs(value) < 2**63 else value)), scale)
-
-
-def _timestamps(values: Sequence[Any]) -> Sequence[Any]:
-    texts = [value for value in values if value is not None]
-    with suppress(TypeError):
-        lines = "\n".join(texts) + "\n"
-        if _USUAL_TIMES.fullmatch(lines) and len(done := _usual_iso(lines).split()) == len(texts):
-            rest = iter(done)
-            return done if len(done) == len(values) else [value and next(rest) for value in values]
-    return list(map(_timestamp, values))
-
-
-def _usual_iso(text: str) -> str:
-    return text.replace(" ", "T").replace(".000000", "")
-
-
-def _timestamp(value: Any) -> Any:
-    if isinstance(value, str) and _ANY_TIME.fullmatch(value):
-        if _USUAL_TIMES.fullmatch(value + "\n"):
-            return _usual_iso(value)
-        with suppress(ValueError, OverflowError):
-            return iso_text(datetime.fromisoformat(value))
-    return name_non_finite(value)
-
-
-def _json(value: Any) -> Any:
-    if isinstance(value, str):
-        with suppress(msgspec.DecodeError):
-            return embed_json(value)
-    return name_non_finite(value)
+def _is_blob(name: str, origins: list[Row]) -> bool:
+    namesakes = [origin for origin in origins if origin[0] == name]
+    return any(declared == "BLOB" for _, declared in namesakes or origins)
 
 
 def _plain_values(column: Column, texts: Sequence[str]) -> Sequence[Any]:
@@ -239,7 +174,7 @@ def _candidates(column: Column, text: str) -> list[Any]:
             found.append(base64.b64decode(text, validate=True))
         elif column.kind is Kind.BOOLEAN:
             found.append(["false", "true"].index(text))
-        elif column.kind is Kind.TIMESTAMP and _ANY_TIME.fullmatch(text):
+        elif column.kind is Kind.TIMESTAMP and ANY_TIME.fullmatch(text):
             moment = datetime.fromisoformat(text)
             precisions = ["auto", "microseconds"] + ["milliseconds"] * (moment.microsecond % 1000 == 0)
             found += [moment.isoformat(gap, precision) for gap in " T" for precision in precisions]

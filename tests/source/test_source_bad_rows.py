@@ -31,6 +31,13 @@ def test_a_row_for_which_the_query_fails(shop):
     assert_fails_alone(shop.source(query=f"SELECT id, {expression} AS x FROM item", key="id"), "7", reason)
 
 
+def test_a_version_that_no_store_can_hold(shop_on):
+    shop = shop_on("mariadb")
+    stock(shop, "BIGINT UNSIGNED")
+    shop.run(f"UPDATE item SET body = {2**63} WHERE id = 4")
+    assert_fails_alone(shop.source(version="body"), "4", "the version is above")
+
+
 def test_text_that_is_not_utf8(shop_on):
     shop = shop_on("sqlite")
     stock(shop, "TEXT")

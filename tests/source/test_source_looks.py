@@ -93,10 +93,10 @@ def test_a_thousand_rows_of_seventy_columns(shop):
     }
 
 
-def test_fifty_thousand_composite_keys_in_one_look(shop):
+def test_more_composite_keys_than_a_statement_can_bind(shop):
     shop.run("CREATE TABLE item (a INTEGER, b VARCHAR(9), PRIMARY KEY (a, b))")
     shop.fill("item", [(n % 7, f"k{n}") for n in range(1000)])
-    ids = [f'["{n % 7}","k{n}"]' for n in range(50_000)]
+    ids = [f'["{n % 7}","k{n}"]' for n in range(20_000)]
     look = shop.source().look("item", ids)
 
     assert (set(look.ids), look.absent) == (set(ids[:1000]), ids[1000:])

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import make_url
 
 from schemas.errors import Refused, TypeOutage
+from schemas.objects import Kind
 from tests.source.conftest import objects, scan_all
 
 
@@ -26,12 +27,15 @@ MISTAKES = [
     ({"table": "line"}, "table line has no primary key. Set `key`"),
     ({"key": "idd"}, "`key` names column idd, which table item does not have. Did you mean id?"),
     ({"key": ["id", "id"]}, "names a column twice"),
-    ({"version": "Revision"}, "`version` names column Revision, which table item does not have. Did you mean revision?"),
+    ({"version": "Revision"},
+     "`version` names column Revision, which table item does not have. Did you mean revision?"),
     ({"version": "name"}, "version column name holds text values"),
     ({"version": "revision", "exclude": "revision"}, "which is excluded"),
     ({"columns": ["nmae"]}, "`columns` names column nmae"),
-    ({"exclude": ["pasword"]}, "`exclude` names column pasword, which table item does not have. Did you mean password?"),
-    ({"exclude": ["name"], "indexes": [["name"]]}, "`indexes` names column name, which the document does not have"),
+    ({"exclude": ["pasword"]},
+     "`exclude` names column pasword, which table item does not have. Did you mean password?"),
+    ({"exclude": ["name"], "indexes": [["name"]]},
+     "`indexes` names column name, which the document does not have"),
     ({"query": "SELECT id FROM nowhere", "key": "id"}, "nowhere"),
     ({"query": "SELECT id FROM item WHERE", "key": "id"}, "syntax"),
     ({"query": "DELETE FROM item", "key": "id"}, "syntax"),
@@ -140,6 +144,22 @@ def test_a_dropped_table_is_an_outage_and_not_a_mass_delete(shop):
             read("item", ["1"])
 
 
+def test_sqlite_tells_blobs_from_columns_without_a_type_and_lists_no_search_index(shop_on):
+    shop = shop_on("sqlite")
+    shop.run("CREATE TABLE item (id PRIMARY KEY, photo BLOB)", "CREATE VIRTUAL TABLE search USING fts5(body)")
+    shop.run("CREATE VIEW shown AS SELECT id, photo AS picture FROM item")
+    for table in ("item", "shown"):
+        source = shop.source(table=table, key="id")
+        assert list(source.shape("item").fields.values()) == [Kind.ANY, Kind.BYTES]
+    assert [table.name for table in source.tables()] == ["item"]
+
+
+def test_a_key_that_makes_no_exact_ids_is_refused(shop):
+    shop.run("CREATE TABLE item (id DOUBLE PRECISION PRIMARY KEY)")
+    with pytest.raises(TypeOutage, match="key column id holds float"):
+        shop.source().shape("item")
+
+
 def test_a_view_in_another_schema(shop_on):
     shop = stock(shop_on("postgresql"))
     shop.run('CREATE SCHEMA "Sales"', 'CREATE VIEW "Sales"."Item" AS SELECT id, name FROM item')
@@ -161,6 +181,8 @@ def test_grants_on_single_columns_are_enough_and_a_revoked_one_pauses_the_type(s
     assert source.count("item") == 1
     with pytest.raises(TypeOutage, match="`exclude` names column nmae"):
         shop.source(url, exclude=["password", "nmae"]).shape("item")
+    with pytest.raises(TypeOutage, match="`exclude` names column other"):
+        shop.source(url, table="line", key="item_id", exclude="other").shape("item")
     shop.run(f"REVOKE SELECT (id, name, revision, extra) ON item FROM {user}")
     with pytest.raises(TypeOutage, match=r"(?i)grant SELECT"):
         source.look("item", ["1"])

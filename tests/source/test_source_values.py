@@ -63,7 +63,8 @@ VALUES = {
         ("timestamp", "'infinity'", '"infinity"'),
         ("timestamptz", "'2024-02-01 07:59:00.12+08'", '"2024-01-31T23:59:00.120000+00:00"'),
         ("interval", "'1 month 2 days 03:00:04.5'", '"P1M2DT3H4.5S"'),
-        ("json", "E'{\"a\":\\n 0.1000000000000000000001, \"b\": 1e999}'", '{"a":0.1000000000000000000001,"b":1e999}'),
+        ("json", "E'{\"a\":\\n 0.1000000000000000000001, \"b\": 1e999}'",
+         '{"a":0.1000000000000000000001,"b":1e999}'),
         ("jsonb", "'[1.10, \"x\"]'", '[1.10,"x"]'),
         ("mood", "'calm'", '"calm"'),
         ("int4range", "'[1,4]'", '"[1,5)"'),
@@ -81,7 +82,8 @@ VALUES = {
         ("price[]", "'{1.5}'", '["1.50"]'),
         ("money[]", "'{1.5}'", '["1.50"]'),
         ("bytea[]", r"ARRAY['\x00ff'::bytea, '', NULL]", '["AP8=","",null]'),
-        ("timestamptz[]", "'{2024-02-01 07:59:00.12+08,infinity}'", '["2024-01-31T23:59:00.120000+00:00","infinity"]'),
+        ("timestamptz[]", "'{2024-02-01 07:59:00.12+08,infinity}'",
+         '["2024-01-31T23:59:00.120000+00:00","infinity"]'),
         ("timetz[]", "'{07:59+08}'", '["23:59:00+00:00"]'),
         ("jsonb[]", "ARRAY['{\"a\": 1}'::jsonb]", '[{"a":1}]'),
         ("spot[]", "ARRAY[ROW(1, 2)::spot]", '["(1,2)"]'),
@@ -186,7 +188,8 @@ def test_all_of_chinook(chinook):
             assert sorted(source.look(name, scan.ids).documents) == sorted(scan.documents)
     with closing(sqlite3.connect(chinook)) as plain:
         expected = plain.execute(
-            "SELECT printf('%.2f', Total), strftime('%Y-%m-%dT%H:%M:%S', InvoiceDate) FROM Invoice ORDER BY InvoiceId"
+            "SELECT printf('%.2f', Total), strftime('%Y-%m-%dT%H:%M:%S', InvoiceDate) "
+            "FROM Invoice ORDER BY InvoiceId"
         ).fetchall()
 
     assert sum(len(scan.ids) for scan in scans.values()) == 15_607
