@@ -8,9 +8,7 @@ from schemas.errors import Unreadable
 from schemas.formats import KnownType
 
 NOTHING = {"", "null", "none", "nan", "na", "n/a", "#n/a", "\\n", "-"}
-_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "0"], False
-)
+_TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,19})(?:[.,]0{1,2})?")
 _KEPT_AS_TEXT = re.compile(r'="(.*)"|\'([0-9]+)')

@@ -45,9 +45,7 @@ def read_csv(lines: Iterator[str], number: int, options: Options) -> Iterator[Li
     else:
         layout = _Layout(",")
 
-    rows = csv.reader(
-        chain(top, lines), delimiter=layout.delimiter, skipinitialspace=not options.verbatim, strict=True
-    )
+    rows = csv.reader(chain(top, lines), delimiter=layout.delimiter, skipinitialspace=not options.verbatim, strict=True)
     while True:
         start = number + rows.line_num
         try:

@@ -43,9 +43,7 @@ def _lines(stream: BinaryIO, encoding: str) -> Iterator[str]:
     try:
         while line := text.readline(MAX_RECORD_BYTES + 1):
             if len(line) > MAX_RECORD_BYTES:
-                raise Refused(
-                    f"line {number} is over {MAX_RECORD_BYTES:,} characters; give one change a line"
-                )
+                raise Refused(f"line {number} is over {MAX_RECORD_BYTES:,} characters; give one change a line")
             if "\ufffd" in line or "\0" in line:
                 raise UnicodeError
             # Files that were joined have a byte-order mark at each joint.

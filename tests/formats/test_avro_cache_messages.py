@@ -140,9 +140,7 @@ def encoded_and_perhaps_damaged(draw):
     op = draw(st.sampled_from(["refresh", "delete", "resync"]))
     value = bytearray(CACHE_MESSAGE.encode(CacheMessage(name, op, ids, versions, draw(st.booleans()))))
     if draw(st.booleans()):
-        value[draw(st.integers(len(HEAD) - 1, len(value) - 1))] = draw(
-            st.integers(0, 9) | st.integers(0, 255)
-        )
+        value[draw(st.integers(len(HEAD) - 1, len(value) - 1))] = draw(st.integers(0, 9) | st.integers(0, 255))
     return bytes(value)
 
 

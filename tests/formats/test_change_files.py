@@ -9,9 +9,7 @@ from schemas.messages import CacheMessage
 from tests.formats.samples import TYPES
 
 CSV = "type,id,op,version\ntrack,42,update,7\naccount,Zoë,delete,\n"
-JSON_LINES = (
-    '{"type":"track","id":42,"op":"update","version":7}\n{"type":"account","id":"Zoë","op":"delete"}\n'
-)
+JSON_LINES = '{"type":"track","id":42,"op":"update","version":7}\n{"type":"account","id":"Zoë","op":"delete"}\n'
 CHANGES = [CacheMessage("track", "update", ["42"], [7]), CacheMessage("account", "delete", ["Zoë"])]
 
 

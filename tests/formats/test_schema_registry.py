@@ -78,9 +78,7 @@ def test_an_unreachable_registry_or_a_wrong_password_is_an_outage(registry, clos
         assert "hunter3" not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "url", ["me:hunter2@registry", "http://me:hunter2/x@registry", "http://a:1/hunter2@b"]
-)
+@pytest.mark.parametrize("url", ["me:hunter2@registry", "http://me:hunter2/x@registry", "http://a:1/hunter2@b"])
 def test_a_malformed_address_is_refused_without_being_shown(url):
     with pytest.raises(Refused, match="schema_registry_url") as caught:
         schema_lookup(SecretStr(url))
