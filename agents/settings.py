@@ -129,9 +129,7 @@ class AgentSettings(Section):
 
     @property
     def patience(self) -> Patience:
-        return Patience(
-            self.load.attempts, self.load.interval_ms, self.retry.attempts, self.retry.interval_ms
-        )
+        return Patience(self.load.attempts, self.load.interval_ms, self.retry.attempts, self.retry.interval_ms)
 
     def delay_ms(self, type_name: str) -> int:
         own = self.types[type_name].delay_ms if type_name in self.types else None

@@ -27,7 +27,13 @@ class Heartbeat(Struct):
     store_id: str | None = None
     # The last beat that the worker noted in its store.
     beat: int | None = None
+    # The types that its replica holds.
+    types: list[str] = []
     troubles: list[Trouble] = []
+
+    @property
+    def holds(self) -> dict[str, str]:
+        return {name: self.definitions[name] for name in self.types}
 
     def is_live(self, now: int) -> bool:
         return now - self.at < SILENCE_MS

@@ -11,7 +11,7 @@ import pytest
 from tests.servers import Kafka, NotInstalled, Postgres
 from tests.servers.shared import SharedServers, ask
 
-pytest_plugins = ["tests.harness"] if Path(__file__).with_name("harness.py").exists() else []
+pytest_plugins = ["tests.harness"]
 
 CHINOOK = Path(__file__).parents[2] / "shared" / "data" / "chinook.sqlite"
 SERVERS = pytest.StashKey[SharedServers]()

@@ -26,9 +26,7 @@ def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[
             continue
         last = last_pack[message.type]
         places = partitions_of(message.type, message.ids, partitions)
-        for object_id, version, partition in zip(
-            message.ids, message.versions or repeat(None), places, strict=False
-        ):
+        for object_id, version, partition in zip(message.ids, message.versions or repeat(None), places, strict=False):
             kind = (partition, message.type, message.op, message.committed)
             index = filling.get(kind, -1)
             if index <= last.get(object_id, -1) or len(packs[index][1].ids) == IDS_PER_RECORD:
@@ -61,9 +59,7 @@ class Announcer:
 
     def send(self, messages: list[CacheMessage]) -> None:
         """Give it a few thousand at a time. It waits only when several such calls are unconfirmed."""
-        self._in_flight.append(
-            (self._sender.send(pack(messages, self._topic, self._partitions)), len(messages))
-        )
+        self._in_flight.append((self._sender.send(pack(messages, self._topic, self._partitions)), len(messages)))
         self._await_all_but(_SENDS_IN_FLIGHT)
 
     def flush(self) -> None:

@@ -58,8 +58,8 @@ class Clients:
         self._own = {name: value.get_secret_value() for name, value in settings.client.items()}
         self._last_error: KafkaError | None = None
 
-    def admin(self) -> AdminClient:
-        return self._make(AdminClient, {})
+    def admin(self, creates_topics: bool = False) -> AdminClient:
+        return self._make(AdminClient, {"allow.auto.create.topics": creates_topics})
 
     def producer(self, timeout_ms: int) -> Producer:
         return self._make(Producer, {**_PRODUCER, "message.timeout.ms": timeout_ms})
@@ -95,9 +95,7 @@ class Clients:
             text = last.str()
             if last.code() == KafkaError._AUTHENTICATION:
                 text += ". Check sasl.mechanism, sasl.username and sasl.password under [kafka.client]"
-        return Outage(
-            "broker", self._masked(f"kafka.bootstrap_servers {self.settings.bootstrap_servers}: {text}")
-        )
+        return Outage("broker", self._masked(f"kafka.bootstrap_servers {self.settings.bootstrap_servers}: {text}"))
 
     def note_error(self, error: KafkaError) -> None:
         _log.debug("%s", self._masked(error.str()))

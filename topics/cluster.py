@@ -13,7 +13,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import NewTopic, OffsetSpec
+from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from schemas.errors import Refused
 from topics.catalogue import Catalogue, TopicSpec
@@ -84,19 +84,17 @@ class Cluster:
                 _unless(answer, KafkaError.TOPIC_ALREADY_EXISTS)
 
     def beginnings(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, OffsetSpec.earliest())
+        return self._offsets(topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         """The offset after the last record that a consumer can read."""
-        return self._offsets(topic, partitions, OffsetSpec.latest())
+        return self._offsets(topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """Only the partitions for which the group has committed."""
         asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
         with self.asking():
-            answer = self.admin.list_consumer_group_offsets([asked], request_timeout=self.timeout)[
-                group
-            ].result()
+            answer = self.admin.list_consumer_group_offsets([asked], request_timeout=self.timeout)[group].result()
             for found in answer.topic_partitions:
                 if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise KafkaException(found.error)
@@ -110,8 +108,10 @@ class Cluster:
         """librdkafka's in-memory broker, which has no topic ids and creates each topic when it is first named."""
         if self._embedded is None:
             with self.asking():
-                cluster = self.admin.describe_cluster(request_timeout=self.timeout).result()
-            self._embedded = (cluster.cluster_id or "").startswith("mockCluster")
+                cluster_id = self.admin.list_topics(self.names.control, timeout=self.timeout).cluster_id or ""
+            self._embedded = cluster_id.startswith("mockCluster")
+            if self._embedded:
+                self.admin = self.clients.admin(creates_topics=True)
         return self._embedded
 
     @contextmanager

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
-from confluent_kafka import Message
 
 from schemas.control import Claim, Heartbeat
+from schemas.messages import Record
 from topics.cluster import Cluster
 from topics.sender import Outgoing
 from topics.tail import Tail
@@ -55,7 +55,7 @@ class Control:
     def close(self) -> None:
         self._tail.close()
 
-    def _absorb(self, records: Iterable[Message]) -> None:
+    def _absorb(self, records: Iterable[Record]) -> None:
         for record in records:
             key, value = record.key() or b"", record.value()
             if value is None:

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from confluent_kafka import Message
-
 from schemas.errors import Unreadable
-from schemas.messages import DeadLetter
+from schemas.messages import DeadLetter, Record
 from schemas.single_object import DEAD_LETTER
 from topics.cluster import Cluster
 from topics.sender import Outgoing
@@ -20,7 +18,8 @@ def is_unreadable_record(letter: DeadLetter) -> bool:
 
 def letter_record(cluster: Cluster, letter_id: str, letter: DeadLetter | None) -> Outgoing:
     """Opens or rewrites a letter, or with None closes it."""
-    return Outgoing(cluster.names.dead_letters, letter_id.encode(), letter and DEAD_LETTER.encode(letter))
+    value = None if letter is None else DEAD_LETTER.encode(letter)
+    return Outgoing(cluster.names.dead_letters, letter_id.encode(), value)
 
 
 def replay_record(cluster: Cluster, letter: DeadLetter) -> Outgoing:
@@ -63,7 +62,7 @@ class OpenLetters:
         return Tail(self._cluster, self._cluster.names.dead_letters, dict.fromkeys(range(self._partitions)))
 
 
-def _letters(records: Iterable[Message]) -> Iterator[tuple[Message, DeadLetter | None]]:
+def _letters(records: Iterable[Record]) -> Iterator[tuple[Record, DeadLetter | None]]:
     for record in records:
         value = record.value()
         try:

@@ -8,14 +8,17 @@ from pathlib import Path
 from confluent_kafka import Producer
 from filelock import FileLock, Timeout
 
+from schemas.errors import Refused
+
 
 class EmbeddedBroker:
-    """One process hosts it, and leaves its address in `folder` for the others."""
+    """One process hosts it, and leaves its address beside the settings file for the others."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, settings_folder: Path) -> None:
+        folder = settings_folder / ".restock"
         self._address = folder / "broker"
         # The system drops the lock when its holder dies, so a stale address is never used.
-        self._hosting = FileLock(folder / "broker.lock")
+        self._hosting = FileLock(folder / "broker.lock", thread_local=False)
         self._changing = FileLock(folder / "address.lock")
 
     def find(self) -> str | None:
@@ -28,6 +31,10 @@ class EmbeddedBroker:
                     return None
             except Timeout:
                 return self._address.read_text()
+
+    def require(self, address: str | None) -> None:
+        if not self._hosting.is_locked and self.find() != address:
+            raise Refused("The worker that hosted the embedded broker has stopped. Start this one again.")
 
     @contextmanager
     def find_or_host(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import structlog
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -116,9 +116,7 @@ class Feed:
 
     def _be_member(self, consumer: Consumer) -> None:
         self._paused = False
-        consumer.subscribe(
-            self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke
-        )
+        consumer.subscribe(self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke)
         try:
             while not (self._closing.is_set() or self._rejoin.is_set()):
                 self._obey(consumer)
@@ -147,10 +145,7 @@ class Feed:
         self._set_paused(consumer, room == 0)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
-        if (
-            not messages
-            and (first := consumer.poll(0.01 if self._to_seek and room else _POLL_SECONDS)) is not None
-        ):
+        if not messages and (first := consumer.poll(0.01 if self._to_seek and room else _POLL_SECONDS)) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
         if not messages:
             return
@@ -178,19 +173,17 @@ class Feed:
     def _set_paused(self, consumer: Consumer, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
-            (consumer.pause if paused else consumer.resume)(
-                [TopicPartition(*place) for place in self._cursors]
-            )
+            (consumer.pause if paused else consumer.resume)([TopicPartition(*place) for place in self._cursors])
             # We say where to go on, rather than rely on where the client thinks it stopped.
             self._to_seek.update(self._cursors)
 
-    def _hand_over(self, messages: list[Message]) -> None:
-        for topic, of_topic in (
-            groupby(messages, Message.topic) if len(self._topics) > 1 else [(self._topics[0], messages)]
-        ):
-            for partition, run in groupby(of_topic, Message.partition):
-                records = list(run)
-                self._advance(Place(topic, partition), records, records[-1].offset() + 1)
+    def _hand_over(self, messages: Sequence[Any]) -> None:
+        by_topic = groupby(messages, Message.topic) if len(self._topics) > 1 else [(None, iter(messages))]
+        for _, of_topic in by_topic:
+            for _, run in groupby(of_topic, Message.partition):
+                records: list[Record] = list(run)
+                last = records[-1]
+                self._advance(Place(last.topic(), last.partition()), records, last.offset() + 1)
 
     def _advance(self, place: Place, records: Sequence[Record], next_offset: int) -> None:
         cursor = self._cursors.get(place)
@@ -203,7 +196,8 @@ class Feed:
         assert error is not None
         if error.code() == KafkaError._PARTITION_EOF:
             # A log can end in transaction markers, which are never delivered but must be passed.
-            self._advance(Place(event.topic(), event.partition()), [], event.offset())
+            end = cast(Record, event)
+            self._advance(Place(end.topic(), end.partition()), [], end.offset())
         elif error.code() in _LOST_OFFSET or error.fatal():
             log.warning("The consumer lost its place and joins again", group=self._group, error=error.str())
             self._rejoin.set()

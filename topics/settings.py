@@ -28,7 +28,7 @@ _OUR_PROPERTIES = {
 
 class KafkaSettings(Section):
     bootstrap_servers: str | None = None
-    """Brokers, as `host:port,host:port`. Unset, `restock run` starts an in-memory broker that the other commands find."""
+    """Brokers, as `host:port,host:port`. Unset, `restock run` starts an in-memory broker for trying things out."""
     prefix: str = Field("restock", pattern=NAME_PATTERN, max_length=100)
     """Starts the name of every topic and group."""
     partitions: int = Field(6, ge=1, le=1024)

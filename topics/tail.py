@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import Self
+from typing import Self, cast
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
+from schemas.messages import Record
 from topics.cluster import Cluster
 
 _READ_SIZE = 1000
@@ -21,10 +22,7 @@ class Tail:
         self._positions = {number: start or 0 for number, start in starts.items()}
         self._consumer = cluster.clients.reader(cluster.names.reader_group)
         self._consumer.assign(
-            [
-                TopicPartition(topic, number, OFFSET_BEGINNING if at is None else at)
-                for number, at in starts.items()
-            ]
+            [TopicPartition(topic, number, OFFSET_BEGINNING if at is None else at) for number, at in starts.items()]
         )
 
     def __enter__(self) -> Self:
@@ -33,7 +31,7 @@ class Tail:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def to_end(self) -> Iterator[Message]:
+    def to_end(self) -> Iterator[Record]:
         """Every record up to the present end, and perhaps a few later ones. Raises Outage if they stop coming."""
         ends = self._cluster.ends(self._topic, self._positions)
         deadline = time.monotonic() + self._cluster.timeout
@@ -44,15 +42,15 @@ class Tail:
             elif time.monotonic() > deadline:
                 raise self._cluster.clients.outage(f"reading {self._topic} timed out")
 
-    def poll(self, timeout: float = 0) -> list[Message]:
+    def poll(self, timeout: float = 0) -> list[Record]:
         records = []
         for message in self._consumer.consume(_READ_SIZE, timeout):
-            error = message.error()
+            error, record = message.error(), cast(Record, message)
             if error is None:
-                self._positions[message.partition()] = message.offset() + 1
-                records.append(message)
+                self._positions[record.partition()] = record.offset() + 1
+                records.append(record)
             elif error.code() == KafkaError._PARTITION_EOF:
-                self._positions[message.partition()] = message.offset()
+                self._positions[record.partition()] = record.offset()
             else:
                 self._cluster.clients.note_error(error)
         return records

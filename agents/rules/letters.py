@@ -37,14 +37,10 @@ def object_letter(replica: str, one: Waiting, now: int) -> DeadLetter:
     )
 
 
-def record_letter(
-    topic_id: str, origin: Origin, key: bytes | None, value: bytes, reason: str, now: int
-) -> DeadLetter:
+def record_letter(topic_id: str, origin: Origin, key: bytes | None, value: bytes, reason: str, now: int) -> DeadLetter:
     """Its id comes from its place, so a record that is read twice still makes one letter."""
     name = letter_id(topic_id, origin.partition, origin.offset)
-    return fit(
-        DeadLetter(name, shorten(reason), 1, now, origin, record_key=key, record_value=value), MAX_KEPT_BYTES
-    )
+    return fit(DeadLetter(name, shorten(reason), 1, now, origin, record_key=key, record_value=value), MAX_KEPT_BYTES)
 
 
 def fit(letter: DeadLetter, max_bytes: int) -> DeadLetter:
@@ -67,9 +63,7 @@ def closing(replica: str, key: Key) -> Outbound:
     return Outbound("dead-letters", letter_id(replica, *key).encode(), None)
 
 
-def alarms(
-    replica: str, partition: int, parked: Iterable[Waiting], now: int, interval_ms: int
-) -> list[Outbound]:
+def alarms(replica: str, partition: int, parked: Iterable[Waiting], now: int, interval_ms: int) -> list[Outbound]:
     rounds = defaultdict(list)
     for one in parked:
         rounds[one.type, one.round].append(one)

@@ -34,9 +34,7 @@ class _Arrival(Struct):
 class Plan:
     """Gathers batches, due changes and refreshes. `wanted` is what to look at; `entry` is what to write."""
 
-    def __init__(
-        self, policy: Policy, partition: int, position: int, seen: Mapping[str, int], now: int
-    ) -> None:
+    def __init__(self, policy: Policy, partition: int, position: int, seen: Mapping[str, int], now: int) -> None:
         self.partition = partition
         self.position = position
         # Dicts as ordered sets: sources read keys faster in the order in which they were written.
@@ -72,9 +70,7 @@ class Plan:
             if delay_ms is None:
                 continue
             if group.op == "resync":
-                self._order(
-                    group.type, "a resync was announced", group.committed and not self._policy.may_lag
-                )
+                self._order(group.type, "a resync was announced", group.committed and not self._policy.may_lag)
             elif batch.partitions != partitions:
                 # Its objects belong to other partitions now, and our stamp would not protect them.
                 self._order(group.type, "a batch was placed by another partition count")

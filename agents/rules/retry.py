@@ -80,9 +80,7 @@ def after_look(one: Waiting, sight: Sight, now: int, patience: Patience) -> Wait
         return one
     if one.looks + 1 >= patience.looks:
         return _end_round(replace(one, reason=reason), now, patience)
-    return replace(
-        one, state="looking", looks=one.looks + 1, due_at=now + patience.look_interval_ms, reason=reason
-    )
+    return replace(one, state="looking", looks=one.looks + 1, due_at=now + patience.look_interval_ms, reason=reason)
 
 
 def repair(type_name: str, reason: str, now: int, patience: Patience, committed: bool = False) -> list[Scan]:
@@ -99,9 +97,7 @@ def _end_round(one: Waiting, now: int, patience: Patience) -> Waiting:
     one = replace(one, looks=0, attempts=one.attempts + 1)
     if one.round >= patience.rounds:
         return replace(one, state="dead", due_at=None, lettered=True)
-    return replace(
-        one, state="parked", round=one.round + 1, due_at=now + patience.round_interval_ms + ALARM_GRACE_MS
-    )
+    return replace(one, state="parked", round=one.round + 1, due_at=now + patience.round_interval_ms + ALARM_GRACE_MS)
 
 
 def _watch(one: Waiting, due: bool, now: int, patience: Patience) -> Waiting | None:
@@ -115,7 +111,5 @@ def _watch(one: Waiting, due: bool, now: int, patience: Patience) -> Waiting | N
         max(patience.round_interval_ms, patience.look_interval_ms),
     )
     due_at = min(now + pause, one.watch_until)
-    watched = Waiting(
-        one.type, one.id, Change(), "watched", one.since, due_at, one.batch_offset, one.origin, looks
-    )
+    watched = Waiting(one.type, one.id, Change(), "watched", one.since, due_at, one.batch_offset, one.origin, looks)
     return replace(watched, watch_until=one.watch_until)

@@ -21,9 +21,7 @@ class Sight:
         self.failed.update(look.failed)
 
 
-def is_shown(
-    op: Op, version: int | None, committed: bool, object_id: str, present: Mapping[str, int | None]
-) -> bool:
+def is_shown(op: Op, version: int | None, committed: bool, object_id: str, present: Mapping[str, int | None]) -> bool:
     if committed or op == "refresh":
         return True
     if object_id not in present:

@@ -33,10 +33,11 @@ class Window:
     def __len__(self) -> int:
         return sum(map(len, self._changes.values())) + len(self._resyncs)
 
-    def add(self, messages: Sequence[CacheMessage], offsets: Sequence[int], now: int) -> None:
+    def add(self, messages: Sequence[CacheMessage], offsets: Sequence[int], now: int) -> int:
+        """Returns how many changes the messages held."""
         if messages and self.opened_at is None:
             self.opened_at = now
-        by_type = self._changes
+        by_type, count = self._changes, len(messages)
         for message, offset in zip(messages, offsets, strict=True):
             changes, ids, versions = by_type[message.type], message.ids, message.versions
             if len(ids) == 1:
@@ -47,6 +48,8 @@ class Window:
                 self._resyncs[message.type] = self._resyncs.get(message.type, True) and message.committed
             else:
                 _add_many(changes, message, offset)
+                count += len(ids) - 1
+        return count
 
     def closes_at(self, delay_ms: int, max_size: int) -> int | None:
         """None while the window is empty."""
@@ -77,9 +80,7 @@ class Window:
 def _add_many(changes: dict[str, Change], message: CacheMessage, offset: int) -> None:
     op, committed = message.op, message.committed
     if message.versions:
-        news: Iterable[Change] = [
-            Change(op, version, committed, False, offset) for version in message.versions
-        ]
+        news: Iterable[Change] = [Change(op, version, committed, False, offset) for version in message.versions]
     else:
         news = repeat(Change(op, None, committed, False, offset))
     for object_id, new in zip(message.ids, news, strict=False):

@@ -22,9 +22,7 @@ def chunks(items: Sequence[T], size: int = _CHUNK) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def among(
-    connection: Connection, table: Table, type_name: str, ids: Sequence[str]
-) -> Iterator[ColumnElement[bool]]:
+def among(connection: Connection, table: Table, type_name: str, ids: Sequence[str]) -> Iterator[ColumnElement[bool]]:
     """Conditions that between them match these objects, each small enough for one statement."""
     of_type = table.c.type == type_name
     for some in chunks(ids):
@@ -89,9 +87,7 @@ def _upsert_sqlite(connection: Connection, look: Look, now: datetime) -> None:
 @cache
 def _sqlite_statement(rows: int) -> str:
     values = ",".join(repeat("(?,?,?)", rows))
-    return (
-        f"{_INSERT} SELECT ?1, column1, column2, column3, ?2 FROM (VALUES {values}) WHERE true {_ON_CONFLICT}"
-    )
+    return f"{_INSERT} SELECT ?1, column1, column2, column3, ?2 FROM (VALUES {values}) WHERE true {_ON_CONFLICT}"
 
 
 def _naive(now: datetime) -> str:

@@ -23,6 +23,9 @@ class HeldType(Struct):
     # The last shape adopted.
     shape: Shape | None
 
+    def is_ready(self, definition: str) -> bool:
+        return self.definition == definition and self.fingerprint is not None
+
 
 class Definitions:
     def __init__(self, database: Database) -> None:

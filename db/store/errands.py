@@ -27,9 +27,7 @@ class DueScan(Struct):
 
 def add_refreshes(connection: Connection, orders: Sequence[Refresh]) -> None:
     if orders:
-        connection.execute(
-            insert(refreshes), [{"part": o.partition, "type": o.type, "id": o.id} for o in orders]
-        )
+        connection.execute(insert(refreshes), [{"part": o.partition, "type": o.type, "id": o.id} for o in orders])
 
 
 def add_scans(connection: Connection, orders: Sequence[Scan]) -> None:
@@ -38,9 +36,7 @@ def add_scans(connection: Connection, orders: Sequence[Scan]) -> None:
 
 
 def add_outbound(connection: Connection, owed: Sequence[tuple[int, Outbound]]) -> None:
-    if rows := [
-        {"part": part, "queue": o.queue, "record_key": o.key, "record_value": o.value} for part, o in owed
-    ]:
+    if rows := [{"part": part, "queue": o.queue, "record_key": o.key, "record_value": o.value} for part, o in owed]:
         connection.execute(insert(outbound), rows)
 
 
@@ -65,11 +61,10 @@ class Errands:
             return {seq: (type_name, id_) for seq, _, type_name, id_ in connection.execute(query)}
 
     def refresh_serials(self) -> range:
-        """From the oldest pending refresh to the newest."""
-        first, last = (select(end(refreshes.c.seq)).scalar_subquery() for end in (func.min, func.max))
-        with self._database.connect() as connection:
-            oldest, newest = connection.execute(select(first, last)).one()
-        return range(0) if oldest is None else range(oldest, newest + 1)
+        return self._serials(refreshes)
+
+    def outbound_serials(self) -> range:
+        return self._serials(outbound)
 
     def due_scans(self, now: int) -> list[DueScan]:
         by_type: dict[str, DueScan] = {}
@@ -84,18 +79,22 @@ class Errands:
         with self._database.transaction() as connection:
             connection.execute(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
 
-    def finish_scan(self, serials: Sequence[int], then: Sequence[Scan] = ()) -> None:
+    def finish_scan(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
             cross_off(connection, scans, serials)
-            add_scans(connection, then)
 
     def outbound(self, partition: int, limit: int) -> dict[int, Outbound]:
         query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
         with self._database.connect() as connection:
-            return {
-                seq: Outbound(queue, key, value) for seq, _, queue, key, value in connection.execute(query)
-            }
+            return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in connection.execute(query)}
 
     def mark_sent(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
             cross_off(connection, outbound, serials)
+
+    def _serials(self, queue: Table) -> range:
+        """From the oldest pending errand to the newest."""
+        first, last = (select(end(queue.c.seq)).scalar_subquery() for end in (func.min, func.max))
+        with self._database.connect() as connection:
+            oldest, newest = connection.execute(select(first, last)).one()
+        return range(0) if oldest is None else range(oldest, newest + 1)

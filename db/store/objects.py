@@ -29,9 +29,7 @@ def write_look(connection: Connection, look: Look) -> None:
     upsert_objects(connection, look)
     if look.shape.loose_key:
         unusual = [
-            {"type": type_name, "id": id_, "folded": folded}
-            for id_ in look.ids
-            if (folded := _fold(id_)) != id_
+            {"type": type_name, "id": id_, "folded": folded} for id_ in look.ids if (folded := _fold(id_)) != id_
         ]
         for condition in among(connection, spellings, type_name, [*gone, *(row["id"] for row in unusual)]):
             connection.execute(delete(spellings).where(condition))

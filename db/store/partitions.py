@@ -1,10 +1,11 @@
 """A partition's state, and the one transaction that acknowledges its work."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Row, Select, bindparam, exists, func, select, true, update
+from sqlalchemy import Select, bindparam, exists, func, select, true, update
 
 from db.database import Database
 from db.store.errands import add_outbound, add_refreshes, add_scans, cross_off
@@ -37,7 +38,7 @@ class PartitionState(Struct):
         return {self.number: self.stamp}
 
 
-def _states() -> Select[*tuple[object, ...]]:
+def _states() -> Select[*tuple[Any, ...]]:
     own = partitions.c.part
     return select(
         partitions,
@@ -77,7 +78,7 @@ class Partitions:
     def fingerprints(self) -> dict[str, str | None]:
         """The types that the store holds, and the shape it wants for each. Read it after the stamps."""
         with self._database.connect() as connection:
-            return dict(connection.execute(_FINGERPRINTS).tuples().all())
+            return dict(connection.execute(_FINGERPRINTS).all())
 
     def commit(self, stamps: Stamps, looks: Sequence[Look], entry: Entry | None = None) -> Stamps:
         """Write all of it or nothing, and return the new stamps. Raises Conflict, BadData or Outage."""
@@ -87,9 +88,7 @@ class Partitions:
                 write_look(connection, look)
             if entry is not None:
                 seen = msgspec.json.encode(entry.seen).decode()
-                connection.execute(
-                    _ADVANCE, {"number": entry.partition, "position": entry.position, "seen": seen}
-                )
+                connection.execute(_ADVANCE, {"number": entry.partition, "position": entry.position, "seen": seen})
                 write_waiting(connection, entry.partition, entry.waiting, entry.settled)
                 add_outbound(connection, [(entry.partition, record) for record in entry.outbound])
                 add_scans(connection, entry.scans)
@@ -98,7 +97,7 @@ class Partitions:
         return swapped
 
     def write_apart(self, stamps: Stamps, look: Look) -> tuple[Stamps, dict[str, str]]:
-        """Write every object of the look that the store accepts. Returns the new stamps, and why it refused the rest."""
+        """Write each object that the store accepts. Returns the new stamps, and why it refused the rest."""
         try:
             return self.commit(stamps, [look]), {}
         except BadData as error:
@@ -122,7 +121,6 @@ def _halves(look: Look, gone: list[str]) -> list[Look]:
     ]
 
 
-def _to_state(row: Row[*tuple[object, ...]]) -> PartitionState:
-    fields = list(row)
-    fields[3] = msgspec.json.decode(str(fields[3]))
-    return msgspec.convert(dict(zip(PartitionState.__struct_fields__, fields, strict=True)), PartitionState)
+def _to_state(row: Sequence[Any]) -> PartitionState:
+    number, stamp, position, seen, *rest = row
+    return PartitionState(number, stamp, position, msgspec.json.decode(seen), *rest)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
 
 from db.database import Database
 from db.store.errands import add_scans
@@ -31,6 +31,10 @@ class Identity(Struct):
     # Objects that the last background comparison found different.
     drift: int
 
+    def follows(self, topic_id: str, partitions: int, input_topics: Mapping[str, str]) -> bool:
+        same_inputs = input_topics.items() <= self.input_topics.items()
+        return (self.topic_id, self.partitions) == (topic_id, partitions) and same_inputs
+
 
 class Replica:
     def __init__(self, database: Database) -> None:
@@ -46,9 +50,7 @@ class Replica:
         """Make an empty store this replica's, to follow the log from `ends`. Another worker may be first."""
         with changing_tables(self._database) as connection:
             if (identity := _identity(connection)) is None:
-                identity = Identity(
-                    name, secrets.token_hex(8), topic_id, len(ends), input_topics, False, now, 0
-                )
+                identity = Identity(name, secrets.token_hex(8), topic_id, len(ends), input_topics, False, now, 0)
                 row = msgspec.structs.asdict(identity) | {"one": 1, "input_topics": _text(input_topics)}
                 connection.execute(insert(replica), row)
                 _reset_partitions(connection, ends)
@@ -75,9 +77,7 @@ class Replica:
             if (new.topic_id, new.partitions) != (old.topic_id, old.partitions):
                 positions = dict.fromkeys(range(new.partitions), 0)
                 if new.topic_id == old.topic_id:
-                    positions |= (
-                        connection.execute(select(partitions.c.part, partitions.c.position)).tuples().all()
-                    )
+                    positions |= connection.execute(select(partitions.c.part, partitions.c.position)).all()
                 _reset_partitions(connection, positions)
                 _move_waiting(connection, place)
                 # The repair finds these again.
@@ -101,16 +101,25 @@ class Replica:
                 connection.execute(delete(workers).where(workers.c.seen_at < now - _FORGET_WORKERS_MS))
                 connection.execute(insert(workers), {"id": worker_id, **values})
 
+    def last_beat_at(self) -> int:
+        with self._database.connect() as connection:
+            return connection.scalar(select(func.max(workers.c.seen_at))) or 0
+
+    def forget(self, worker_id: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(delete(workers).where(workers.c.id == worker_id))
+
     def beats(self) -> dict[str, int]:
         with self._database.connect() as connection:
-            return dict(connection.execute(select(workers.c.id, workers.c.beat)).tuples().all())
+            return dict(connection.execute(select(workers.c.id, workers.c.beat)).all())
 
 
 def _identity(connection: Connection) -> Identity | None:
-    row = connection.execute(select(replica)).mappings().first()
+    row = connection.execute(select(replica)).first()
     if row is None:
         return None
-    return msgspec.convert({**row, "input_topics": msgspec.json.decode(row["input_topics"])}, Identity)
+    _, name, store_id, topic_id, count, input_topics, *rest = row
+    return Identity(name, store_id, topic_id, count, msgspec.json.decode(input_topics), *rest)
 
 
 def _topics(identity: Identity) -> object:
@@ -125,10 +134,7 @@ def _reset_partitions(connection: Connection, positions: Mapping[int, int]) -> N
     connection.execute(delete(partitions))
     connection.execute(
         insert(partitions),
-        [
-            {"part": part, "stamp": new_stamp(), "position": at, "seen": "{}"}
-            for part, at in positions.items()
-        ],
+        [{"part": part, "stamp": new_stamp(), "position": at, "seen": "{}"} for part, at in positions.items()],
     )
 
 

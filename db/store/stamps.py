@@ -24,7 +24,7 @@ def new_stamp() -> int:
 
 
 def read_stamps(connection: Connection) -> Stamps:
-    return dict(connection.execute(select(partitions.c.part, partitions.c.stamp)).tuples().all())
+    return dict(connection.execute(select(partitions.c.part, partitions.c.stamp)).all())
 
 
 def swap_stamps(connection: Connection, stamps: Stamps) -> Stamps:
@@ -32,9 +32,7 @@ def swap_stamps(connection: Connection, stamps: Stamps) -> Stamps:
     swapped = {}
     for number, old in sorted(stamps.items()):
         swapped[number] = new_stamp()
-        if not connection.execute(
-            _COMPARE_AND_SET, {"number": number, "old": old, "new": swapped[number]}
-        ).rowcount:
+        if not connection.execute(_COMPARE_AND_SET, {"number": number, "old": old, "new": swapped[number]}).rowcount:
             raise Conflict(f"partition {number} was written since its stamp was read")
     return swapped
 

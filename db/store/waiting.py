@@ -21,9 +21,7 @@ class Tally(Struct):
     oldest_since: int | None = None
 
 
-def write_waiting(
-    connection: Connection, partition: int, kept: Sequence[Waiting], settled: Iterable[Key]
-) -> None:
+def write_waiting(connection: Connection, partition: int, kept: Sequence[Waiting], settled: Iterable[Key]) -> None:
     """Call it with the partition's stamp swapped."""
     for condition in _matching(connection, [*settled, *((one.type, one.id) for one in kept)]):
         connection.execute(delete(waiting).where(condition))
@@ -53,9 +51,7 @@ class WaitingChanges:
                 rows = [*connection.execute(newest.limit(limit // 2)), *rows]
         return [_from_row(row) for row in {(row.type, row.id): row for row in rows}.values()][:limit]
 
-    def page(
-        self, state: State, after: Key | None, limit: int, type_name: str | None = None
-    ) -> list[Waiting]:
+    def page(self, state: State, after: Key | None, limit: int, type_name: str | None = None) -> list[Waiting]:
         query = select(waiting).where(waiting.c.state == state).order_by(waiting.c.type, waiting.c.id)
         if type_name is not None:
             query = query.where(waiting.c.type == type_name)
@@ -63,6 +59,10 @@ class WaitingChanges:
             query = query.where(tuple_(waiting.c.type, waiting.c.id) > after)
         with self._database.connect() as connection:
             return [_from_row(row) for row in connection.execute(query.limit(limit))]
+
+    def count(self, state: State) -> int:
+        with self._database.connect() as connection:
+            return connection.execute(select(func.count()).where(waiting.c.state == state)).scalar_one()
 
     def tally(self) -> dict[State, Tally]:
         query = select(waiting.c.state, func.count(), func.min(waiting.c.since)).group_by(waiting.c.state)

@@ -1,0 +1,182 @@
+"""The applier: batch messages in, objects into the store. One group for each replica."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+import faust
+import structlog
+from msgspec import Struct
+
+from agents.context import Context
+from agents.courier import Courier
+from agents.lane import Lane, Read
+from agents.positions import Positions
+from agents.rules.pace import next_read_size
+from agents.settings import MAX_WORKERS
+from agents.stage import Limits, Stage
+from agents.turn import REFRESHES_PER_TURN, Outcome, Turns
+from db.store.partitions import PartitionState
+from schemas.clock import now_ms
+from schemas.errors import Unreadable
+from schemas.messages import BatchMessage, Record
+from schemas.single_object import BATCH_MESSAGE
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 0.25
+_MAX_DUE_PAGE = 1000
+
+
+@dataclass
+class Pace:
+    """A lane's share of `load.max_keys_per_second` is spent until this time."""
+
+    next_look_at: int = 0
+
+
+class Applied(Struct):
+    """One turn that was written."""
+
+    partition: int
+    outcome: Outcome
+    took_ms: float
+
+
+def add_applier(app: faust.App, context: Context) -> Stage[Pace]:
+    applying = Applying(app, context)
+
+    # Every worker that `apply.workers` may ask for is started, and the stage's budget keeps the rest idle.
+    @app.agent(applying.stage.channel, name="applier", concurrency=MAX_WORKERS, sink=[log_turn])
+    async def applier(reads: faust.StreamT[Read[Pace]]) -> AsyncIterator[Applied]:
+        async for read in reads:
+            for applied in await applying.stage.handle(read, applying.work):
+                yield applied
+                # Faust keeps an idle worker's last value, and the batches are large.
+                applied.outcome.batches = []
+
+    return applying.stage
+
+
+def log_turn(applied: Applied) -> None:
+    for batch in applied.outcome.batches:
+        ops: Counter[str] = Counter()
+        for group in batch.groups:
+            ops[group.op] += len(group.ids)
+        log.info(
+            "Batch applied",
+            batch=batch.id,
+            partition=applied.partition,
+            took_ms=round(applied.took_ms, 1),
+            creates=ops["create"],
+            updates=ops["update"],
+            deletes=ops["delete"],
+            refreshes=ops["refresh"],
+        )
+    if owed := [record for record in applied.outcome.entry.outbound if record.value is not None]:
+        for state, message in (("parked", "Changes go to retry"), ("dead", "Changes became dead letters")):
+            ended = [one for one in applied.outcome.entry.waiting if one.state == state]
+            if ended and any((record.queue == "retry") == (state == "parked") for record in owed):
+                first = ended[0]
+                log.warning(message, count=len(ended), type=first.type, id=first.id, reason=first.reason)
+
+
+class Applying:
+    def __init__(self, app: faust.App, context: Context) -> None:
+        self._context = context
+        self._turns = Turns(context.source, context.store, lambda: context.settings)
+        self._read_size = self._first_read_size = context.settings.apply.read_size
+        limits = Limits(
+            workers=lambda: context.settings.apply.workers,
+            queued=lambda: context.settings.apply.queue_size,
+            unacked=lambda: context.settings.apply.max_unacked,
+            read_size=self._current_read_size,
+            after_read=self._adapt_read_size,
+        )
+        group = context.names.applier_group(context.settings.replica.name)
+        self.stage = Stage(app, context, "applier", group, [context.names.batches], limits, Pace)
+        self._positions = Positions(app, context, self.stage)
+        self._courier = Courier(app, context)
+        self._loop = asyncio.get_running_loop()
+        context.every(app, _POLL_SECONDS, self._find_work, when=lambda: self.stage.lanes)
+
+    async def work(self, read: Read[Pace]) -> list[Applied]:
+        lane, started = read.lane, time.perf_counter()
+        if lane.cursor is None or self._positions.must_skip(lane):
+            await self._positions.place(lane)
+            return []
+        state, outcome = await asyncio.to_thread(self._take_turn, read)
+        if outcome is None:
+            # The store is not where we left it: it was restored, or follows a new topic.
+            self.stage.seek(lane, None)
+            lane.wake()
+            return []
+
+        entry = outcome.entry
+        read.handled = sum(record.offset() < entry.position for record in read.records)
+        if entry.position > lane.next_offset:
+            self.stage.seek(lane, entry.position)
+        if outcome.batches or entry.position != lane.acknowledged:
+            self.stage.acknowledge(lane, entry.position)
+        if entry.outbound:
+            self._courier.owed.add(lane.partition)
+
+        more_refreshes = len(entry.refreshes_done) == REFRESHES_PER_TURN or entry.refreshes
+        if more_refreshes and not self.stage.draining:
+            lane.wake()
+        due_times = [one.due_at for one in entry.waiting if one.due_at is not None]
+        self._look_again(lane, min(due_times, default=None))
+        self._look_again(lane, state.next_due)
+        return [Applied(lane.partition, outcome, (time.perf_counter() - started) * 1000)]
+
+    def _take_turn(self, read: Read[Pace]) -> tuple[PartitionState, Outcome | None]:
+        lane, now = read.lane, now_ms()
+        state = self._context.store.partitions.state(lane.partition)
+        if not state.filled or state.topic_id != lane.topic_id or state.position < lane.acknowledged:
+            return state, None
+        keys_per_second = self._context.settings.load.max_keys_per_second / max(1, len(self.stage.lanes))
+        due_limit = max(1, min(_MAX_DUE_PAGE, int(keys_per_second / 4))) if now >= lane.state.next_look_at else 0
+        outcome = self._turns.take(state, self._batches(read.records, state), due_limit, now)
+        if outcome.due_changes:
+            lane.state.next_look_at = now + int(outcome.due_changes * 1000 / keys_per_second)
+        return state, outcome
+
+    def _batches(self, records: list[Record], state: PartitionState) -> Iterator[tuple[int, BatchMessage]]:
+        for record in records:
+            try:
+                batch = BATCH_MESSAGE.decode(record.value() or b"")
+            except Unreadable as error:
+                gap = f"{self._context.names.batches}[{state.number}]@{record.offset()} is unreadable: {error}"
+                log.error("A batch is unreadable; repairing from the source", gap=gap)
+                batch = BatchMessage("unreadable", now_ms(), state.partitions, "", "", 0, -1, gap=gap)
+            yield record.offset(), batch
+
+    def _find_work(self) -> None:
+        """Others leave work in the store: the retrier, the reconciler, a replay, the owner before us."""
+        self._loop.call_soon_threadsafe(self._wake_for, self._context.store.partitions.states())
+
+    def _wake_for(self, states: dict[int, PartitionState]) -> None:
+        for lane in self.stage.lanes.values():
+            if (state := states.get(lane.partition)) is None or not state.filled:
+                continue
+            if state.has_outbound:
+                self._courier.owed.add(lane.partition)
+            if state.has_refreshes or lane.cursor is None or state.position < lane.acknowledged:
+                lane.wake()
+            self._look_again(lane, state.next_due)
+
+    def _look_again(self, lane: Lane[Pace], due_at: int | None) -> None:
+        if due_at is not None and not (lane.resting or self.stage.draining):
+            lane.wake_at(max(due_at, lane.state.next_look_at))
+
+    def _current_read_size(self) -> int:
+        settings = self._context.settings.apply
+        if settings.read_size != self._first_read_size:
+            self._read_size = self._first_read_size = settings.read_size
+        return max(settings.read_min, min(settings.read_max, self._read_size))
+
+    def _adapt_read_size(self, count: int) -> None:
+        settings = self._context.settings.apply
+        self._read_size = next_read_size(self._current_read_size(), count, settings.read_min, settings.read_max)

@@ -1,0 +1,168 @@
+"""The batcher: cache messages in, batch messages out. One group serves all replicas."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import faust
+import structlog
+from msgspec import Struct
+
+from agents.context import Context
+from agents.intake import Intake
+from agents.lane import Lane, Read
+from agents.rules.window import Window
+from agents.stage import Limits, Stage
+from schemas.clock import now_ms
+from schemas.errors import Outage
+from schemas.messages import BatchMessage, Record
+from schemas.single_object import BATCH_MESSAGE
+from topics.placement import partitions_of
+from topics.sender import Outgoing
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Filling:
+    """A lane's open window."""
+
+    window: Window = field(default_factory=Window)
+    objects: int = 0
+    announced_at: int = 0
+
+
+class Sent(Struct):
+    """A batch that the broker has confirmed."""
+
+    id: str
+    partition: int
+    objects: int
+    announced_at: int
+    opened_at: int
+
+
+def add_batcher(app: faust.App, context: Context) -> Stage[Filling]:
+    batching = Batching(app, context)
+    workers = max(1, context.settings.batch.workers)
+
+    @app.agent(batching.stage.channel, name="batcher", concurrency=workers, sink=[log_sent])
+    async def batcher(reads: faust.StreamT[Read[Filling]]) -> AsyncIterator[Sent]:
+        async for read in reads:
+            for sent in await batching.stage.handle(read, batching.work):
+                yield sent
+
+    return batching.stage
+
+
+def log_sent(sent: Sent) -> None:
+    log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)
+
+
+class Batching:
+    def __init__(self, app: faust.App, context: Context) -> None:
+        self._context = context
+        self._intake = Intake(context)
+        # Until the first read shows otherwise, take records to be packed as the client packs them.
+        self._changes_per_record = 200.0
+        limits = Limits(
+            workers=lambda: context.settings.batch.workers,
+            queued=self._records_that_fit,
+            unacked=lambda: context.settings.batch.queue_size,
+            read_size=lambda: context.settings.batch.read_size,
+        )
+        names = context.names
+        self.stage: Stage[Filling] = Stage(app, context, "batcher", names.batcher_group, names.inputs, limits, Filling)
+
+    async def work(self, read: Read[Filling]) -> list[Sent]:
+        lane = read.lane
+        if lane.cursor is None:
+            await self._place(lane)
+            return []
+        letters = await asyncio.to_thread(self._fill, lane, read.records) if read.records else []
+        read.handled = len(read.records)
+        settings = self._context.settings.batch
+        closes_at = lane.state.window.closes_at(settings.delay_ms, settings.max_size)
+        try:
+            await self._intake.post(letters)
+            if closes_at is not None and closes_at > now_ms() and not self.stage.draining:
+                lane.wake_at(closes_at)
+                return []
+            sent = [] if closes_at is None else await self._close(lane, read.next_offset - 1)
+        except Outage:
+            # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
+            lane.state = Filling()
+            self.stage.seek(lane, lane.acknowledged)
+            raise
+        self.stage.acknowledge(lane, read.next_offset)
+        return sent
+
+    def _fill(self, lane: Lane[Filling], records: Sequence[Record]) -> list[Outgoing]:
+        decoded, letters = self._intake.decode(lane.place, lane.topic_id, records)
+        filling, now = lane.state, now_ms()
+        if filling.window.opened_at is None:
+            timestamp = records[0].timestamp()[1]
+            filling.announced_at = timestamp if 0 < timestamp < now else now
+        changes = filling.window.add(decoded.messages, decoded.offsets, now)
+        filling.objects = len(filling.window)
+        self._changes_per_record = max(1, changes / len(records))
+        return letters
+
+    async def _close(self, lane: Lane[Filling], through: int) -> list[Sent]:
+        records, sent = await asyncio.to_thread(self._encode, lane, through)
+        await self._context.send(records)
+        lane.state = Filling()
+        return sent
+
+    def _encode(self, lane: Lane[Filling], through: int) -> tuple[list[Outgoing], list[Sent]]:
+        context, filling = self._context, lane.state
+        partitions = context.batch_topic.partitions
+        place = partial(partitions_of, partitions=partitions)
+        records, sent = [], []
+        for partition, batches in filling.window.batches(place, context.settings.batch.max_size).items():
+            for groups in batches:
+                batch = self._new_batch(
+                    lane, filling.announced_at, partitions, through if groups is batches[-1] else -1
+                )
+                batch.groups = groups
+                records.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(batch), partition))
+                sent.append(Sent(batch.id, partition, batch.size, filling.announced_at, filling.window.opened_at or 0))
+        return records, sent
+
+    async def _place(self, lane: Lane[Filling]) -> None:
+        start, gap = await asyncio.to_thread(self._find_start, lane)
+        if gap is not None:
+            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=gap)
+            marker = self._new_batch(lane, now_ms(), self._context.batch_topic.partitions, through=-1)
+            marker.gap = gap
+            await self._context.send([Outgoing(self._context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
+        self.stage.seek(lane, start)
+        self.stage.acknowledge(lane, start)
+
+    def _find_start(self, lane: Lane[Filling]) -> tuple[int, str | None]:
+        cluster, (topic, partition) = self._context.cluster, lane.place
+        if topic not in self._context.layout:
+            raise cluster.clients.outage(f"{topic} is not known yet")
+        lane.topic_id = self._context.layout[topic].id
+        committed = cluster.committed(cluster.names.batcher_group, topic, [partition]).get(partition)
+        first = cluster.beginnings(topic, [partition])[partition]
+        if committed and committed.topic_id not in ("", lane.topic_id):
+            return first, f"{topic} was deleted and created again"
+        start = committed.offset if committed else 0
+        if start < first:
+            return first, f"{topic}[{partition}] lost offsets {start} to {first - 1} before they were read"
+        if start > cluster.ends(topic, [partition])[partition]:
+            return first, f"{topic}[{partition}] ends before offset {start}, which had been read"
+        return start, None
+
+    def _records_that_fit(self) -> int:
+        in_windows = sum(lane.state.objects for lane in list(self.stage.lanes.values()))
+        changes = self._context.settings.batch.queue_size - in_windows
+        return -int(-changes // self._changes_per_record) - self.stage.unacked.used
+
+    @staticmethod
+    def _new_batch(lane: Lane[Filling], announced_at: int, partitions: int, through: int) -> BatchMessage:
+        topic, partition = lane.place
+        return BatchMessage(secrets.token_hex(6), announced_at, partitions, topic, lane.topic_id, partition, through)

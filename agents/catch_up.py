@@ -1,0 +1,87 @@
+"""Follows everything announced so far through the pipeline, for `restock wait` and the reconciler."""
+
+from collections.abc import Iterator, Mapping
+
+from db.outbox import Outbox
+from db.settings import TypeSettings
+from db.store import Store
+from schemas.clock import now_ms
+from topics.cluster import Cluster, Layout
+
+
+class CatchUp:
+    """Each method yields what it is still waiting for, and the caller pauses before asking again.
+
+    A step notes its goal only when the step before has finished, so the goal covers all that the step passed on.
+    """
+
+    def __init__(self, cluster: Cluster, store: Store, outbox: Outbox | None) -> None:
+        self._cluster = cluster
+        self._store = store
+        self._outbox = outbox
+        self._ends: dict[int, int] = {}
+
+    def looked_at(self) -> Iterator[str]:
+        """Until every change announced before now has had its first look."""
+        yield from self._relayed()
+        layout = self._cluster.layout()
+        yield from self._batched(layout)
+        yield from self._applied(layout)
+
+    def settled(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
+        """Until these types are filled and repaired too, and every such change is settled or a dead letter."""
+        for name, settings in types.items():
+            while not (held := self._store.definitions.all().get(name)) or not held.is_ready(settings.digest):
+                yield f"no worker has taken up {name} as these settings define it"
+        yield from self.looked_at()
+        errands, began = self._store.errands, now_ms()
+        while scans := errands.due_scans(began):
+            yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
+        yield from self.refreshed()
+        while one := self._store.waiting.unsettled_before(self._ends):
+            yield f"{one.type} {one.id} is waiting ({one.reason or 'held by delay_ms'})"
+        # A change to another spelling of an id ends in a refresh.
+        yield from self.refreshed()
+        owed = errands.outbound_serials()
+        while owed and (left := errands.outbound_serials()) and left.start < owed.stop:
+            yield "dead letters are on their way to Kafka"
+
+    def refreshed(self) -> Iterator[str]:
+        ordered = self._store.errands.refresh_serials()
+        while ordered and (left := self._store.errands.refresh_serials()) and left.start < ordered.stop:
+            yield f"about {ordered.stop - left.start} objects are being repaired"
+
+    def _relayed(self) -> Iterator[str]:
+        if self._outbox is not None and (mark := self._outbox.mark()) is not None:
+            while self._outbox.holds_up_to(mark):
+                yield "the outbox has rows that no relay has sent"
+
+    def _batched(self, layout: Layout) -> Iterator[str]:
+        names = self._cluster.names
+        topics = [topic for topic in names.inputs if topic in layout]
+        goals = {topic: self._cluster.ends(topic, range(layout[topic].partitions)) for topic in topics}
+        for topic, ends in goals.items():
+            while True:
+                committed = self._cluster.committed(names.batcher_group, topic, ends)
+                reached = {n: at.offset for n, at in committed.items() if at.topic_id in ("", layout[topic].id)}
+                if not (left := sum(max(0, end - reached.get(number, 0)) for number, end in ends.items())):
+                    break
+                yield f"{left} records of {topic} are not batched"
+
+    def _applied(self, layout: Layout) -> Iterator[str]:
+        names = self._cluster.names
+        if names.batches not in layout:
+            raise self._cluster.clients.outage(f"{names.batches} does not exist yet")
+        topic = layout[names.batches]
+        self._ends = self._cluster.ends(names.batches, range(topic.partitions))
+        inputs = {name: layout[name].id for name in names.inputs if name in layout}
+        while (identity := self._store.replica.identity()) is None or not identity.filled:
+            yield "the first fill is not complete"
+        while identity is None or not identity.follows(topic.id, topic.partitions, inputs):
+            yield "the topics have changed, and no worker has noticed yet"
+            identity = self._store.replica.identity()
+        while True:
+            states = self._store.partitions.states()
+            if not (left := sum(max(0, end - states[number].position) for number, end in self._ends.items())):
+                break
+            yield f"{left} batches are not applied"

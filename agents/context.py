@@ -1,0 +1,100 @@
+"""What the agents of one worker share."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import Literal
+
+import faust
+
+from agents.settings import AgentSettings
+from agents.vitals import Vitals
+from db.source import Source
+from db.store import Store
+from schemas.clock import now_ms
+from schemas.errors import Conflict
+from topics.cluster import Cluster, Layout, Topic
+from topics.control import Control
+from topics.sender import Outgoing, Sender
+
+Role = Literal["batcher", "applier", "retrier", "relay"]
+
+
+class Context:
+    def __init__(self, settings: AgentSettings, roles: Collection[Role]) -> None:
+        # Replaced whole when a live setting changes, so read it afresh for each piece of work.
+        self.settings = settings
+        self.roles = sorted(roles)
+        self.worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.started_at = now_ms()
+        self.vitals = Vitals()
+        self.cluster = Cluster(settings.kafka)
+        self.names = self.cluster.names
+        self.sender = Sender(self.cluster.clients)
+        self.layout: Layout = {}
+        # Start-up has checked the store and the topics; chores wait for it.
+        self.started = False
+        # The first fill is complete, and the store holds nothing that the settings exclude.
+        self.ready = False
+        self._loop = asyncio.get_running_loop()
+        self.failure: asyncio.Future[BaseException] = self._loop.create_future()
+
+    @property
+    def has_store(self) -> bool:
+        return "applier" in self.roles or "retrier" in self.roles
+
+    @property
+    def batch_topic(self) -> Topic:
+        return self.layout[self.names.batches]
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.settings.source, self.settings.types)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.settings.store)
+
+    @cached_property
+    def control(self) -> Control:
+        return Control(self.cluster)
+
+    def check_ready(self) -> None:
+        identity = self.store.replica.identity()
+        self.ready = identity is not None and identity.filled
+
+    async def send(self, records: Sequence[Outgoing]) -> None:
+        """Returns once the broker has confirmed them all. Raises Outage."""
+        await asyncio.wrap_future(self.sender.send(records))
+
+    def fail(self, error: BaseException) -> None:
+        """Stop the worker. May be called from any thread."""
+
+        def keep_first() -> None:
+            if not self.failure.done():
+                self.failure.set_result(error)
+
+        self._loop.call_soon_threadsafe(keep_first)
+
+    def every(
+        self, app: faust.App, seconds: float, chore: Callable[[], object], when: Callable[[], object] = lambda: True
+    ) -> None:
+        """Run a blocking chore on a Faust timer. An outage or a conflict is left to its next run."""
+        name = chore.__qualname__
+
+        async def run() -> None:
+            if not (self.started and when()):
+                self.vitals.clear(name)
+                return
+            try:
+                with self.vitals.surviving(name):
+                    await asyncio.to_thread(chore)
+            except Conflict:
+                pass
+            except Exception as error:
+                self.fail(error)
+
+        app.timer(seconds, traced=False, name=name)(run)

@@ -1,0 +1,28 @@
+"""Sends the retry records and dead letters that store transactions owe to Kafka."""
+
+import faust
+
+from agents.context import Context
+from topics.sender import Outgoing
+
+_RECORDS_PER_SEND = 500
+
+
+class Courier:
+    """Works apart from the turns, so that they never wait for the broker."""
+
+    def __init__(self, app: faust.App, context: Context) -> None:
+        self.owed: set[int] = set()
+        self._context = context
+        context.every(app, 0.1, self._deliver, when=lambda: self.owed)
+
+    def _deliver(self) -> None:
+        context = self._context
+        for partition in list(self.owed):
+            owed = context.store.errands.outbound(partition, _RECORDS_PER_SEND)
+            if owed:
+                records = [Outgoing(context.names.topic(one.queue), one.key, one.value) for one in owed.values()]
+                context.sender.send(records).result()
+                context.store.errands.mark_sent(list(owed))
+            if len(owed) < _RECORDS_PER_SEND:
+                self.owed.discard(partition)

@@ -1,0 +1,133 @@
+"""Registers a worker's agents and chores on a Faust app, starts them in order, and drains them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import faust
+import structlog
+
+from agents.applier import add_applier
+from agents.batcher import add_batcher
+from agents.context import Context
+from agents.definitions import Definitions
+from agents.presence import Presence
+from agents.relay import add_relay
+from agents.reminder import Reminder
+from agents.retrier import add_retrier
+from agents.scanner import Scanner
+from agents.settings import AgentSettings
+from agents.stage import Stage
+from agents.topology import Topology
+from schemas.errors import Conflict, Outage, Refused, TypeOutage
+
+log = structlog.get_logger()
+
+# Workers that start together get in each other's way for a moment; a wrong address stays wrong.
+_FIRST_START_SECONDS = 3.0
+_DRAIN_SECONDS = 4.0
+
+WithLive = Callable[[Mapping[str, Any]], AgentSettings]
+"""The worker's settings, with these live ones laid over them."""
+
+
+class Crew:
+    def __init__(self, app: faust.App, context: Context, with_live: WithLive) -> None:
+        self.context = context
+        self.stages: dict[str, Stage[Any]] = {}
+        if "batcher" in context.roles:
+            self.stages["batcher"] = add_batcher(app, context)
+        if "applier" in context.roles:
+            self.stages["applier"] = add_applier(app, context)
+            Scanner(app, context, self.stages["applier"])
+        if "retrier" in context.roles:
+            self.stages["retrier"] = add_retrier(app, context)
+        if "relay" in context.roles:
+            add_relay(app, context)
+        self.presence = Presence(app, context)
+        self.reminder = Reminder(app, context)
+        self._topology = Topology(app, context, self._rejoin)
+        self._definitions = Definitions(app, context) if "applier" in context.roles else None
+        self._with_live = with_live
+        self._live: Mapping[str, Any] = {}
+        context.every(app, 0.5, context.check_ready, when=lambda: context.has_store and not context.ready)
+        app.timer(0.5, traced=False)(self._follow_control)
+
+    async def start(self) -> None:
+        """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
+        context, began = self.context, time.monotonic()
+        established = False
+        while not context.started:
+            try:
+                established = await asyncio.to_thread(self._open_store)
+                await asyncio.to_thread(self._connect)
+                context.started = True
+            except Conflict:
+                continue
+            except TypeOutage as mistake:
+                raise Refused(str(mistake)) from None
+            except Outage as outage:
+                if established:
+                    context.vitals.report_outage("start", outage)
+                elif time.monotonic() > began + _FIRST_START_SECONDS:
+                    raise Refused(str(outage)) from None
+                await asyncio.sleep(0.5)
+        context.vitals.clear("start")
+        context.ready |= not context.has_store
+        for stage in self.stages.values():
+            stage.feed.start()
+
+    async def drain(self) -> None:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        if self.context.failure.done():
+            deadline = 0
+        await asyncio.gather(*(stage.drain(deadline) for stage in self.stages.values()))
+        if self.context.started:
+            self.context.started = False
+            await asyncio.to_thread(self.presence.leave)
+
+    def _open_store(self) -> bool:
+        """Whether the replica has been filled before."""
+        context = self.context
+        if not context.has_store:
+            return False
+        context.store.migrate()
+        identity = context.store.identity_of(context.settings.replica.name)
+        context.check_ready()
+        return identity is not None and identity.filled
+
+    def _connect(self) -> None:
+        context = self.context
+        if self._definitions is not None:
+            self._definitions.check_new()
+        context.layout = context.cluster.ensure_topics()
+        context.control.catch_up()
+        self._take_live_settings()
+        if context.has_store:
+            self.presence.claim(self._topology.adopt_store())
+            self._topology.align_store()
+        # Before declaring, or the other workers would find definitions that nobody stands for.
+        self.presence.send_heartbeat()
+        if self._definitions is not None:
+            self._definitions.declare()
+            with context.vitals.surviving(self._definitions.follow.__qualname__):
+                self._definitions.follow()
+
+    async def _follow_control(self) -> None:
+        if self.context.started:
+            self.context.control.poll()
+            if self._take_live_settings():
+                log.info("Live settings have changed", live=self._live)
+                for stage in self.stages.values():
+                    stage.wake_all()
+
+    def _take_live_settings(self) -> bool:
+        live = self.context.control.settings()
+        if changed := live != self._live:
+            self._live, self.context.settings = live, self._with_live(live)
+        return changed
+
+    def _rejoin(self) -> None:
+        for stage in self.stages.values():
+            stage.feed.rejoin()

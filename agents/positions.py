@@ -1,0 +1,104 @@
+"""Where an applier starts reading. The store's position decides, and whatever it cannot reach is a gap."""
+
+import asyncio
+from typing import Any
+
+import faust
+import structlog
+
+from agents.context import Context
+from agents.lane import Lane
+from agents.rules.retry import repair
+from agents.stage import Stage
+from db.store.partitions import PartitionState
+from schemas.clock import now_ms
+from schemas.waiting import Entry
+
+log = structlog.get_logger()
+
+_BACKLOG = "backlog"
+
+
+class Positions:
+    def __init__(self, app: faust.App, context: Context, stage: Stage[Any]) -> None:
+        self._context = context
+        self._stage = stage
+        self._group = context.names.applier_group(context.settings.replica.name)
+        # Partitions whose backlog is to be skipped, with the reason.
+        self._overflowing: dict[int, str] = {}
+        context.every(app, 1.0, self._check_backlog, when=self._has_backlog_limit)
+
+    def must_skip(self, lane: Lane[Any]) -> bool:
+        return lane.partition in self._overflowing
+
+    async def place(self, lane: Lane[Any]) -> None:
+        """Start the lane, unless the first fill is still running: its pages need the stamps to hold still."""
+        start = await asyncio.to_thread(self._find_start, lane)
+        self._overflowing.pop(lane.partition, None)
+        self._stage.seek(lane, start)
+        if start is not None:
+            self._stage.acknowledge(lane, start)
+            lane.wake()
+
+    def _find_start(self, lane: Lane[Any]) -> int | None:
+        context = self._context
+        if lane.partition not in (states := context.store.partitions.states()):
+            return None
+        state = states[lane.partition]
+        if not state.filled or state.topic_id != context.batch_topic.id:
+            return None
+        if lane.cursor is None and self._has_backlog_limit():
+            self._check_backlog()
+        start, gap = self._start_and_gap(lane, state)
+        if gap is not None:
+            log.warning("The replica has a gap and repairs itself from the source", gap=gap)
+            now, patience = now_ms(), context.settings.patience
+            scans = [
+                scan for name in context.store.partitions.fingerprints() for scan in repair(name, gap, now, patience)
+            ]
+            context.store.partitions.commit(state.stamps, [], Entry(state.number, start, state.seen, scans=scans))
+        lane.topic_id = state.topic_id
+        return start
+
+    def _start_and_gap(self, lane: Lane[Any], state: PartitionState) -> tuple[int, str | None]:
+        cluster, (topic, partition), position = self._context.cluster, lane.place, state.position
+        first = cluster.beginnings(topic, [partition])[partition]
+        end = cluster.ends(topic, [partition])[partition]
+        if (overflow := self._overflowing.get(partition)) and position < end:
+            return end, overflow
+        if position < first:
+            return first, f"{topic}[{partition}] lost offsets {position} to {first - 1} before they were read"
+        if position > end:
+            return first, f"{topic}[{partition}] ends before offset {position}, which had been applied"
+        committed = cluster.committed(self._group, topic, [partition]).get(partition)
+        reached = committed.offset if committed and committed.topic_id in ("", state.topic_id) else 0
+        if max(reached, lane.acknowledged if lane.topic_id == state.topic_id else 0) > position:
+            return position, f"the store is behind its group at {topic}[{partition}], so it was restored or cloned"
+        return position, None
+
+    def _has_backlog_limit(self) -> bool:
+        limits = self._context.settings.backlog
+        if limited := bool(limits.max_messages or limits.max_bytes):
+            return limited
+        self._context.vitals.clear(_BACKLOG)
+        return False
+
+    def _check_backlog(self) -> None:
+        context, limits = self._context, self._context.settings.backlog
+        states = context.store.partitions.states()
+        ends = context.cluster.ends(context.names.batches, states)
+        behind = {number: ends[number] - state.position for number, state in states.items() if state.filled}
+        messages = sum(behind.values())
+        # Until a batch has been read, its size is only a guess.
+        size = int(messages * self._stage.mean_record_bytes) if self._stage.records_read else 0
+        if limits.max_messages and messages > limits.max_messages:
+            excess = f"{messages} batch messages are pending, past backlog.max_messages = {limits.max_messages}"
+        elif limits.max_bytes and size > limits.max_bytes:
+            excess = f"about {size} bytes are pending, past backlog.max_bytes = {limits.max_bytes}"
+        else:
+            context.vitals.clear(_BACKLOG)
+            return
+        context.vitals.report(_BACKLOG, "backlog_limit", excess)
+        if limits.on_overflow == "resync":
+            owned = [lane.partition for lane in list(self._stage.lanes.values())]
+            self._overflowing.update({number: excess for number in owned if behind.get(number, 0) > 0})

@@ -1,0 +1,164 @@
+"""Compares a type in the source and in the store, a page at a time.
+
+It never merges two sorted streams, because two databases seldom sort keys alike. It scans each side in
+its own order and asks the other side by id.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, Self
+
+import msgspec
+import structlog
+from msgspec import Struct
+
+from agents.rules.pace import PageSize
+from db.source import Source
+from db.store import Store
+from db.store.objects import Stored
+from schemas.documents import same_document
+from schemas.limits import MAX_ID_CHARS
+from schemas.objects import Look, Page
+from topics.placement import refreshes_of
+
+log = structlog.get_logger()
+
+PAGE_OBJECTS = 5_000
+# Time for an application that announces after its commit to do so.
+ANNOUNCE_GRACE_SECONDS = 1.0
+
+
+class Difference(Struct, array_like=True, gc=False):
+    id: str
+    kind: Literal["missing", "stale", "extra"]
+    # Stays the same until the object is written, or for a missing one until its row changes.
+    mark: int
+
+
+class Compared(Struct, array_like=True):
+    type: str
+    checked: int
+    differences: list[Difference]
+    # Keys read from the source for this page, which the second pass does without adding to `checked`.
+    read: int = 0
+
+
+class Reconciler:
+    def __init__(self, source: Source, store: Store, page_objects: int = PAGE_OBJECTS) -> None:
+        self._source = source
+        self._store = store
+        self._page_objects = page_objects
+
+    def scan(self, type_name: str, cursor: str | None = None) -> Iterator[Page]:
+        """The source's objects. Each page is read only when it is asked for."""
+        size = PageSize(self._page_objects)
+        while True:
+            page = self._source.scan(type_name, cursor, size.objects)
+            size.learn(page.look)
+            yield page
+            if (cursor := page.cursor) is None:
+                return
+
+    def compare(self, type_name: str) -> Iterator[Compared]:
+        """Differences as they appear now, which includes objects whose change is on its way."""
+        for page in self.scan(type_name):
+            count = len(page.look.ids) + len(page.look.failed)
+            yield Compared(type_name, count, self._differences(page.look), count)
+        after = None
+        while ids := self._store.objects.ids(type_name, after, self._page_objects):
+            present = self._source.present(type_name, ids)
+            extra = self._store.objects.get(type_name, [object_id for object_id in ids if object_id not in present])
+            differences = [Difference(object_id, "extra", hash(stored)) for object_id, stored in extra.items()]
+            yield Compared(type_name, 0, differences, len(ids))
+            after = ids[-1]
+
+    def unchanged(self, earlier: Compared) -> Compared:
+        """Those differences that are still exactly as they were."""
+        look = self._source.look(earlier.type, [one.id for one in earlier.differences])
+        now = {one.id: one for one in self._differences(look)}
+        return Compared(earlier.type, 0, [one for one in earlier.differences if now.get(one.id) == one])
+
+    def recheck(self, earlier: Compared) -> Compared:
+        """Those differences that are unchanged, and have no look coming."""
+        waiting = self._store.waiting.of(earlier.type, [one.id for one in earlier.differences if is_storable(one.id)])
+        changing = {one.id for one in waiting if one.state in ("looking", "watched")}
+        still = self.unchanged(earlier).differences
+        return Compared(earlier.type, 0, [one for one in still if one.id not in changing])
+
+    def hand_over(self, type_name: str, ids: Sequence[str], partitions: int) -> None:
+        """Have each object's owner look at it. Only the owner's stamp can order that look with live changes."""
+        storable = [object_id for object_id in ids if is_storable(object_id)]
+        if left_out := len(ids) - len(storable):
+            reason = f"their ids hold a NUL, or more than {MAX_ID_CHARS} characters"
+            log.error("Rows cannot be replicated", type=type_name, count=left_out, reason=reason)
+        self._store.errands.order(refresh=refreshes_of(type_name, storable, partitions))
+
+    def _differences(self, look: Look) -> list[Difference]:
+        gone = [*look.absent, *look.aliases]
+        asked = [*look.ids, *gone, *filter(is_storable, look.failed)]
+        stored = self._store.objects.get(look.shape.type, asked)
+        found = [
+            _difference(object_id, stored.get(object_id), document)
+            for object_id, version, document in zip(look.ids, look.versions, look.documents, strict=True)
+            if not _is_equal(stored.get(object_id), version, document)
+        ]
+        found += [_difference(object_id, stored.get(object_id), reason) for object_id, reason in look.failed.items()]
+        return found + [Difference(id_, "extra", hash(stored[id_])) for id_ in gone if id_ in stored]
+
+
+def is_storable(object_id: str) -> bool:
+    return len(object_id) <= MAX_ID_CHARS and "\0" not in object_id
+
+
+def _is_equal(stored: Stored | None, version: int | None, document: str) -> bool:
+    return stored is not None and stored.version == version and same_document(stored.document, document)
+
+
+def _difference(object_id: str, stored: Stored | None, in_source: str) -> Difference:
+    if stored is None:
+        return Difference(object_id, "missing", hash(in_source))
+    return Difference(object_id, "stale", hash(stored))
+
+
+class Spool:
+    """Pages of differences in a temporary file, however many there are."""
+
+    def __init__(self, pages: Iterable[Compared] = ()) -> None:
+        self.count = 0
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        for page in pages:
+            self.add(page)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, page: Compared) -> None:
+        if page.differences:
+            self.count += len(page.differences)
+            self._file.write(msgspec.json.encode(page) + b"\n")
+
+    def __iter__(self) -> Iterator[Compared]:
+        self._file.seek(0)
+        return (msgspec.json.decode(line, type=Compared) for line in self._file)
+
+
+def find_drift(
+    reconciler: Reconciler, pages: Iterable[Compared], let_changes_arrive: Callable[[], object]
+) -> Iterator[Compared]:
+    """Yields progress, then drift: the differences that no change on its way can explain."""
+    with Spool() as suspects:
+        for page in pages:
+            suspects.add(page)
+            yield Compared(page.type, page.checked, [])
+        if suspects.count:
+            let_changes_arrive()
+        with Spool(map(reconciler.recheck, suspects)) as remaining:
+            # On a busy type, a row can go and come back just as it was between two looks.
+            if 0 < remaining.count < suspects.count:
+                let_changes_arrive()
+                yield from map(reconciler.recheck, remaining)
+            else:
+                yield from remaining

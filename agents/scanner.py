@@ -1,0 +1,143 @@
+"""Runs the reconciler in the worker that owns partition 0: the first fill, repairs, and the background verify."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import faust
+import structlog
+
+from agents.catch_up import CatchUp
+from agents.context import Context
+from agents.reconciler import ANNOUNCE_GRACE_SECONDS, PAGE_OBJECTS, Compared, Reconciler, find_drift
+from agents.stage import Stage
+from agents.turn import require_shape
+from agents.vitals import Progress
+from db.outbox import Outbox
+from db.store.errands import DueScan
+from db.store.replica import Identity
+from schemas.clock import now_ms
+from schemas.errors import Conflict, TypeOutage
+from topics.feed import Place
+
+log = structlog.get_logger()
+
+
+class Scanner:
+    """An interrupted scan stays ordered in the store, and the next owner takes it up."""
+
+    def __init__(self, app: faust.App, context: Context, stage: Stage[Any]) -> None:
+        self._context = context
+        self._stage = stage
+        self._store = context.store
+        self._reconciler = Reconciler(context.source, context.store)
+        context.every(app, 0.25, self._run_due_scans, when=self._is_ours)
+        context.every(app, 1.0, self._verify, when=lambda: self._is_ours() and context.settings.verify.interval_ms)
+
+    def _is_ours(self) -> bool:
+        return Place(self._context.names.batches, 0) in self._stage.lanes and not self._stage.draining
+
+    def _stop_unless_ours(self) -> None:
+        if not self._is_ours():
+            raise Conflict("partition 0 has moved")
+
+    def _run_due_scans(self) -> None:
+        due_scans = self._store.errands.due_scans(now_ms())
+        if not due_scans and self._context.ready:
+            return
+        if (identity := self._store.replica.identity()) is None:
+            return
+        fingerprints = self._store.partitions.fingerprints()
+        try:
+            for due in due_scans:
+                if due.type not in fingerprints:
+                    self._store.errands.finish_scan(due.serials)
+                elif due.type in self._context.settings.held_types:
+                    self._run(due, identity)
+        finally:
+            self._context.vitals.scanning = None
+        if not identity.filled and all(fingerprints.values()) and not self._store.errands.due_scans(now_ms()):
+            self._store.replica.mark_filled()
+            log.info("The first fill is complete")
+            self._context.check_ready()
+
+    def _run(self, due: DueScan, identity: Identity) -> None:
+        try:
+            progress = Progress(due.type, due.reason, 0, self._context.source.count(due.type))
+            self._context.vitals.scanning = progress
+            if identity.filled:
+                self._repair(due, identity, progress)
+            else:
+                self._fill(due, identity, progress)
+        except TypeOutage as outage:
+            log.debug("A scan waits for its type", reason=str(outage))
+
+    def _fill(self, due: DueScan, identity: Identity, progress: Progress) -> None:
+        """No lane runs yet, so pages are written directly, under the stamps of all partitions."""
+        stamps = self._store.partitions.stamps()
+        fingerprints = self._store.partitions.fingerprints()
+        noted_at = time.monotonic()
+        for page in self._reconciler.scan(due.type, due.resume_at):
+            self._stop_unless_ours()
+            require_shape(page.look, fingerprints)
+            stamps, refused = self._store.partitions.write_apart(stamps, page.look)
+            self._reconciler.hand_over(due.type, [*refused, *page.look.failed], identity.partitions)
+            progress.done += len(page.look.ids)
+            if page.cursor is not None and time.monotonic() > noted_at + 1:
+                self._store.errands.note_progress(due.serials[0], page.cursor)
+                noted_at = time.monotonic()
+        # A later order may be for a newer shape than the pages before `resume_at` had.
+        self._store.errands.finish_scan(due.serials[:1])
+        log.info("Filled", type=due.type, objects=progress.done)
+
+    def _repair(self, due: DueScan, identity: Identity, progress: Progress) -> None:
+        log.info("Comparing with the source", type=due.type, reason=due.reason)
+        differences = 0
+        for page in self._reconciler.compare(due.type):
+            self._stop_unless_ours()
+            self._reconciler.hand_over(due.type, [one.id for one in page.differences], identity.partitions)
+            progress.done += page.checked
+            differences += len(page.differences)
+        self._store.errands.finish_scan(due.serials)
+        log.info("Compared", type=due.type, checked=progress.done, refreshed=differences)
+
+    def _verify(self) -> None:
+        settings, identity = self._context.settings, self._store.replica.identity()
+        if not identity or not identity.filled or now_ms() < identity.verified_at + settings.verify.interval_ms:
+            return
+        reconciler = Reconciler(
+            self._context.source, self._store, min(PAGE_OBJECTS, settings.verify.max_keys_per_second)
+        )
+        pages = chain.from_iterable(self._slowly(reconciler, name) for name in settings.held_types)
+        checked = drift = 0
+        for page in find_drift(reconciler, pages, self._let_changes_arrive):
+            reconciler.hand_over(page.type, [one.id for one in page.differences], identity.partitions)
+            checked, drift = checked + page.checked, drift + len(page.differences)
+        self._store.replica.mark_verified(now_ms(), drift)
+        if drift:
+            log.warning("The background verify found drift and repairs it", checked=checked, drift=drift)
+        else:
+            log.info("The background verify found no drift", checked=checked)
+
+    def _slowly(self, reconciler: Reconciler, type_name: str) -> Iterable[Compared]:
+        try:
+            for page in reconciler.compare(type_name):
+                yield page
+                self._pause(page.read / self._context.settings.verify.max_keys_per_second)
+        except TypeOutage as outage:
+            log.warning("The background verify skips a type", reason=str(outage))
+
+    def _let_changes_arrive(self) -> None:
+        context = self._context
+        self._pause(ANNOUNCE_GRACE_SECONDS)
+        waits: Iterator[str] = CatchUp(context.cluster, self._store, Outbox(context.source.database)).looked_at()
+        # With the batcher or the relay gone this would never end, and repairs matter most then.
+        for _ in zip(range(300), waits, strict=False):
+            self._pause(0.2)
+
+    def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+        self._stop_unless_ours()
+        if not self._context.settings.verify.interval_ms:
+            raise Conflict("the background verify was turned off")

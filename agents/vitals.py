@@ -1,0 +1,71 @@
+"""What is wrong with this worker just now, and how far its scan has come."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+
+import structlog
+from msgspec import Struct
+
+from schemas.clock import now_ms
+from schemas.control import Trouble
+from schemas.errors import Outage, TypeOutage
+
+log = structlog.get_logger()
+
+
+class Progress(Struct):
+    type: str
+    reason: str
+    done: int
+    total: int
+
+
+class Vitals:
+    """Each activity reports under its own name, so that a small write that works cannot hide a full disk."""
+
+    def __init__(self) -> None:
+        self.scanning: Progress | None = None
+        self._troubles: dict[str, Trouble] = {}
+        self._lock = Lock()
+
+    @property
+    def troubles(self) -> list[Trouble]:
+        """The oldest of each cause."""
+        with self._lock:
+            return list({trouble.cause: trouble for trouble in reversed(self._troubles.values())}.values())
+
+    def report(self, activity: str, cause: str, detail: str) -> None:
+        with self._lock:
+            if not self._has(cause):
+                log.warning("Paused or held back", cause=cause, detail=detail)
+            before = self._troubles.get(activity)
+            since = before.since if before and before.cause == cause else now_ms()
+            self._troubles[activity] = Trouble(cause, detail, since)
+
+    def report_outage(self, activity: str, outage: Outage) -> None:
+        # The registry is part of what a batcher needs from Kafka.
+        part = "broker" if outage.part == "registry" else outage.part
+        self.report(
+            f"type {outage.type_name}" if isinstance(outage, TypeOutage) else activity, f"{part}_down", str(outage)
+        )
+
+    def clear(self, activity: str) -> None:
+        if activity in self._troubles:
+            with self._lock:
+                trouble = self._troubles.pop(activity, None)
+                if trouble and not self._has(trouble.cause):
+                    log.info("Recovered", cause=trouble.cause, after_ms=now_ms() - trouble.since)
+
+    @contextmanager
+    def surviving(self, activity: str) -> Iterator[None]:
+        """An outage ends the block and is reported, until the same activity next succeeds."""
+        try:
+            yield
+        except Outage as outage:
+            self.report_outage(activity, outage)
+        else:
+            self.clear(activity)
+
+    def _has(self, cause: str) -> bool:
+        return any(trouble.cause == cause for trouble in self._troubles.values())

@@ -1,0 +1,47 @@
+"""The `restock` command. Exit 0 is success, 1 is "checked, and it is not so", 2 is a wrong call or setting."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from pipeline.commands import capture, get, printable, publish, run, verify, wait
+from schemas.errors import Outage, Refused
+
+app = typer.Typer(
+    help="Keeps replicas of database objects equal to their source, through Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Its tracebacks can show local variables, and those can be secrets.
+    pretty_exceptions_enable=False,
+)
+app.command()(run.run)
+app.command()(publish.publish)
+app.command()(get.get)
+app.command()(wait.wait)
+app.command()(verify.verify)
+app.add_typer(capture.app, name="capture")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("restock"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="restock")
+    except (Refused, Outage) as error:
+        # A command cannot tell a wrong address from a server that is down, and either way it has checked nothing.
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,31 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from pipeline.commands import ConfigOption, open_session
+from schemas.errors import Refused
+
+
+class RoleName(StrEnum):
+    batcher = "batcher"
+    applier = "applier"
+    retrier = "retrier"
+    relay = "relay"
+
+
+def run(
+    role: Annotated[list[RoleName] | None, typer.Option(help="Run only this agent; may be repeated.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Run the agents. Makes the topics and tables, and fills a new replica."""
+    import structlog
+
+    from pipeline.worker import run_worker
+
+    session = open_session(config)
+    if not session.settings.types:
+        raise Refused("The settings define no [types]. `restock init SOURCE_URL` writes restock.toml with them.")
+    for warning in session.settings.warnings():
+        structlog.get_logger().warning(warning)
+    run_worker(session.config, {name.value for name in role or RoleName})

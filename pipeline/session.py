@@ -1,0 +1,71 @@
+"""What a command connects to, each only when it is first used."""
+
+import time
+from functools import cached_property
+from pathlib import Path
+
+from db.outbox import Outbox
+from db.source import Source
+from db.store import Store
+from pipeline import logs
+from pipeline.config import Config, load
+from pipeline.settings import Settings
+from schemas.errors import Outage
+from topics.cluster import Cluster
+from topics.control import Control
+from topics.embedded import EmbeddedBroker
+from topics.sender import Sender
+
+# `restock run &` needs a moment before the next command of a script can find its broker.
+_EMBEDDED_START_SECONDS = 5.0
+
+
+class Session:
+    def __init__(self, file: Path | None) -> None:
+        self.config: Config = load(file)
+        self.settings: Settings = self.config.settings
+        logs.configure(self.settings.log)
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.settings.source, self.settings.types)
+
+    @cached_property
+    def outbox(self) -> Outbox | None:
+        return None if self.settings.source.url is None else Outbox(self.source.database)
+
+    @cached_property
+    def store(self) -> Store:
+        """This replica's store, once a worker has set it up."""
+        store = Store(self.settings.store)
+        if store.identity_of(self.settings.replica.name) is None:
+            raise Outage("store", f"{store.database} is not set up yet. `restock run` does that.")
+        return store
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        if self.settings.kafka.bootstrap_servers is not None:
+            return Cluster(self.settings.kafka)
+        embedded, deadline = EmbeddedBroker(self.config.folder), time.monotonic() + _EMBEDDED_START_SECONDS
+        while (address := embedded.find()) is None:
+            if time.monotonic() > deadline:
+                raise Outage("broker", "kafka.bootstrap_servers is not set, and no `restock run` hosts a broker here.")
+            time.sleep(0.1)
+        return Cluster(self.config.with_broker(address).settings.kafka)
+
+    @cached_property
+    def sender(self) -> Sender:
+        return Sender(self.cluster.clients)
+
+    @cached_property
+    def control(self) -> Control:
+        """The control topic as it was when first asked for."""
+        control = Control(self.cluster)
+        if self.cluster.names.control in self.cluster.layout():
+            control.catch_up()
+        return control
+
+    def close(self) -> None:
+        for name in ("control", "sender", "store", "source"):
+            if name in vars(self):
+                vars(self).pop(name).close()

@@ -1,0 +1,109 @@
+"""One worker process, from its settings to its exit code."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from threading import Timer
+from typing import Any, NoReturn
+
+import structlog
+
+from agents.context import Context, Role
+from agents.crew import Crew
+from agents.settings import MAX_WORKERS
+from pipeline.app import App, listen
+from pipeline.config import Config
+from pipeline.progress import Bar
+from pipeline.web import add_routes
+from schemas.errors import Refused
+from topics.embedded import EmbeddedBroker
+
+log = structlog.get_logger()
+
+_EXIT_SECONDS = 8.0
+
+
+def run_worker(config: Config, roles: Collection[Role]) -> NoReturn:
+    with ExitStack() as stack:
+        embedded = None
+        if config.settings.kafka.bootstrap_servers is None:
+            embedded = EmbeddedBroker(config.folder)
+            config = config.with_broker(stack.enter_context(embedded.find_or_host()))
+            log.warning("kafka.bootstrap_servers is not set, so the broker is in memory and only for trying things out")
+        loop = asyncio.new_event_loop()
+        # Threads start on demand. There are enough that calls which hang cannot keep the others waiting.
+        loop.set_default_executor(ThreadPoolExecutor(4 * MAX_WORKERS))
+        code = loop.run_until_complete(_serve(config, roles, embedded))
+    _exit(code)
+
+
+async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBroker | None) -> int:
+    settings = config.settings
+    listener = listen(settings.http)
+    context = Context(settings, roles)
+    app = App(settings, listener, context.fail)
+    crew = Crew(app, context, config.with_usable_live)
+    add_routes(app.routes, crew)
+    if embedded is not None:
+        context.every(app, 2.0, lambda: embedded.require(settings.kafka.bootstrap_servers))
+    bar = Bar()
+
+    async def show_progress() -> None:
+        if scan := context.vitals.scanning:
+            bar.show(f"{'Comparing' if context.ready else 'Filling'} {scan.type}", scan.done, scan.total)
+        else:
+            bar.hide()
+
+    async def start() -> None:
+        try:
+            await crew.start()
+        except Exception as error:
+            context.fail(error)
+            return
+        # What start-up made lives for ever, and collections are frequent at our rate of allocation.
+        gc.freeze()
+        host, port = listener.getsockname()[:2]
+        log.info("Running", worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
+
+    app.timer(0.25, traced=False)(show_progress)
+    stopping = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
+    await app.start()
+    starting = asyncio.create_task(start())
+    endings: list[asyncio.Future[Any]] = [
+        asyncio.create_task(stopping.wait()),
+        asyncio.create_task(app.wait_until_stopped()),
+    ]
+    await asyncio.wait([context.failure, *endings], return_when=asyncio.FIRST_COMPLETED)
+
+    error = context.failure.result() if context.failure.done() else app.crash_reason
+    bar.hide()
+    code = _report(error)
+    Timer(_EXIT_SECONDS, _exit, [code]).start()
+    starting.cancel()
+    await crew.drain()
+    await app.stop()
+    return code
+
+
+def _report(error: BaseException | None) -> int:
+    if error is None:
+        log.info("Stopping")
+        return 0
+    if isinstance(error, Refused):
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    log.error("The worker stops because of a fault in Restock; nothing unfinished was acknowledged", exc_info=error)
+    return 1
+
+
+def _exit(code: int) -> NoReturn:
+    # Python would wait for threads that may be stuck on a dead connection.
+    sys.stderr.flush()
+    os._exit(code)
