@@ -151,9 +151,7 @@ def test_a_writer_needs_no_rights_on_the_outbox(server_shop, open_shop):
     assert shop.announced() == [("invoice", "1", "create")]
 
 
-def test_a_table_in_another_schema_is_captured_and_other_sources_are_left_alone(
-    server_shop, open_shop, new_database
-):
+def test_a_table_in_another_schema_is_captured_and_other_sources_are_left_alone(server_shop, open_shop, new_database):
     shop = server_shop
     neighbour = open_shop(new_database(shop.dialect.replace("mysql", "mariadb"))).with_invoices()
     schema = neighbour.database.url.database
