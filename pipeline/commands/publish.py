@@ -44,9 +44,9 @@ def publish(
     config: ConfigOption = None,
 ) -> None:
     """Announce changes. The whole input is checked first, and nothing is sent if a line is bad."""
-    from agents.intake import known_types
     from pipeline.change_files import Options, publishing
     from pipeline.change_files.spool import Spool
+    from schemas.formats import KnownType
 
     by_flags = bool(ids) or (op == "resync" and type_name is not None and file is None)
     if ids and file is not None:
@@ -60,7 +60,7 @@ def publish(
 
     with closing(open_session(config)) as session, TemporaryFile() as scratch:
         options = Options(
-            known_types(session.settings),
+            {name: KnownType(key=one.key) for name, one in session.settings.types.items()},
             type=type_name,
             op=op.value if op else None,
             version=version,
