@@ -6,7 +6,25 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import capture, get, printable, publish, run, verify, wait
+from pipeline.commands import (
+    browse,
+    capture,
+    config,
+    demo,
+    dlq,
+    explain,
+    get,
+    init,
+    printable,
+    publish,
+    purge,
+    replica,
+    run,
+    status,
+    topics,
+    verify,
+    wait,
+)
 from schemas.errors import Outage, Refused
 
 app = typer.Typer(
@@ -17,12 +35,22 @@ app = typer.Typer(
     # Its tracebacks can show local variables, and those can be secrets.
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command()(init.init)
 app.command()(run.run)
 app.command()(publish.publish)
 app.command()(get.get)
 app.command()(wait.wait)
 app.command()(verify.verify)
+app.command()(status.status)
+app.command()(explain.explain)
+app.command()(browse.browse)
+app.command()(purge.purge)
 app.add_typer(capture.app, name="capture")
+app.add_typer(dlq.app, name="dlq")
+app.add_typer(config.app, name="config")
+app.add_typer(topics.app, name="topics")
+app.add_typer(replica.app, name="replica")
 
 
 def _print_version(asked: bool) -> None:

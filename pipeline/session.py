@@ -2,13 +2,12 @@
 
 import time
 from functools import cached_property
-from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from db.outbox import Outbox
 from db.source import Source
 from db.store import Store
-from pipeline import logs
-from pipeline.config import Config, load
+from pipeline.config import Config
 from pipeline.settings import Settings
 from schemas.errors import Outage
 from topics.cluster import Cluster
@@ -16,15 +15,28 @@ from topics.control import Control
 from topics.embedded import EmbeddedBroker
 from topics.sender import Sender
 
+if TYPE_CHECKING:
+    from agents.context import Context
+
 # `restock run &` needs a moment before the next command of a script can find its broker.
 _EMBEDDED_START_SECONDS = 5.0
 
 
 class Session:
-    def __init__(self, file: Path | None) -> None:
-        self.config: Config = load(file)
-        self.settings: Settings = self.config.settings
-        logs.configure(self.settings.log)
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.settings: Settings = config.settings
+
+    @classmethod
+    def within(cls, context: "Context", config: Config) -> Self:
+        """For one HTTP request: it borrows the worker's connections, so it is not to be closed."""
+        session = cls(config)
+        session.cluster, session.sender, session.control = context.cluster, context.sender, context.control
+        if context.has_store:
+            session.store = context.store
+        if config.settings.source.url is not None:
+            session.source = context.source
+        return session
 
     @cached_property
     def source(self) -> Source:

@@ -48,7 +48,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     context = Context(settings, roles)
     app = App(settings, listener, context.fail)
     crew = Crew(app, context, config.with_usable_live)
-    add_routes(app.routes, crew)
+    add_routes(app, crew, config)
     if embedded is not None:
         context.every(app, 2.0, lambda: embedded.require(settings.kafka.bootstrap_servers))
     bar = Bar()

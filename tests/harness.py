@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ import sqlalchemy
 import tomlkit
 from confluent_kafka import Producer
 
+from tests.processes import Restock
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
@@ -53,11 +55,15 @@ class Worker:
     """A `restock run` process."""
 
     def __init__(self, command, folder, env, log_path):
+        """`command` is restock's arguments, or a whole command line that starts with a program's path."""
         self.log_path = log_path
-        with log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, cwd=folder, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
-            )
+        if Path(command[0]).is_absolute():
+            with log_path.open("wb") as log:
+                self.process = subprocess.Popen(
+                    command, cwd=folder, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL
+                )
+        else:
+            self.process = Restock(command, folder, env, log_path, log_path)
 
     @property
     def log(self):
@@ -125,7 +131,7 @@ class Replica:
 
     def spawn(self, *roles, env=None):
         log_path = self.folder / f"{self.name}-{len(self.workers)}.log"
-        command = self._command("run", *(f"--role={role}" for role in roles))
+        command = self._arguments("run", *(f"--role={role}" for role in roles))
         self.workers.append(Worker(command, self.folder, environment(env), log_path))
         return self.workers[-1]
 
@@ -135,15 +141,14 @@ class Replica:
 
     def run(self, *arguments, code=0, stdin=None, env=None):
         """Run a command, and require this exit code unless it is None."""
-        done = subprocess.run(
-            self._command(*arguments),
-            cwd=self.folder,
-            env=environment(env),
-            input=stdin or "",
-            capture_output=True,
-            text=True,
-            timeout=180,
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            given, out, err = (Path(scratch, name) for name in ("in", "out", "err"))
+            given.write_text(stdin or "")
+            process = Restock(self._arguments(*arguments), self.folder, environment(env), out, err, given)
+            try:
+                done = subprocess.CompletedProcess(arguments, process.wait(180), out.read_text(), err.read_text())
+            finally:
+                process.kill()
         assert code in (None, done.returncode), f"{done.returncode}\n{done.stdout}\n{done.stderr}\n{self.logs()}"
         return done
 
@@ -151,11 +156,12 @@ class Replica:
         return json.loads(self.run(*arguments, "--json", code=code).stdout)
 
     def wait(self, timeout=60):
-        """What `restock wait` does, without the second that a new process takes to start."""
+        """What `restock wait` does, in this process."""
         from pipeline.commands.wait import wait_until_settled
+        from pipeline.config import load
         from pipeline.session import Session
 
-        session = Session(self.config)
+        session = Session(load(self.config))
         try:
             waiting_for = wait_until_settled(session, timeout)
         finally:
@@ -175,7 +181,10 @@ class Replica:
         return "\n".join(f"--- {worker.log_path.name}\n{worker.log[-4000:]}" for worker in self.workers)
 
     def _command(self, *arguments):
-        return [sys.executable, "-m", "pipeline", *map(str, arguments), "--config", str(self.config)]
+        return [sys.executable, "-m", "pipeline", *self._arguments(*arguments)]
+
+    def _arguments(self, *arguments):
+        return [*map(str, arguments), "--config", str(self.config)]
 
 
 class System:

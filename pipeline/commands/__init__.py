@@ -17,9 +17,13 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 
 
 def open_session(config: Path | None) -> "Session":
+    from pipeline import logs
+    from pipeline.config import load
     from pipeline.session import Session
 
-    return Session(config)
+    session = Session(load(config))
+    logs.configure(session.settings.log)
+    return session
 
 
 def print_json(value: object) -> None:

@@ -1,10 +1,14 @@
 """The worker's HTTP routes, on Faust's web server."""
 
-from aiohttp import web
-
 from agents.crew import Crew
-from pipeline.web import health
+from pipeline.app import App
+from pipeline.config import Config
+from pipeline.web import guard, health, monitoring, objects, operator
 
 
-def add_routes(application: web.Application, crew: Crew) -> None:
-    application.add_routes(health.routes(crew.context))
+def add_routes(app: App, crew: Crew, config: Config) -> None:
+    guard.install(app.routes, config.settings.http)
+    app.routes.add_routes(health.routes(crew.context))
+    app.routes.add_routes(monitoring.routes(app, crew, config))
+    app.routes.add_routes(objects.routes(crew))
+    app.routes.add_routes(operator.routes(crew, config))
