@@ -54,3 +54,7 @@ def _lines(stream: BinaryIO, encoding: str) -> Iterator[str]:
             f"line {number} is not {encoding} text; save the file as UTF-8, "
             "or name its encoding, such as --encoding utf-16 or --encoding cp1252"
         ) from None
+    finally:
+        # Or it would close the caller's stream.
+        if not text.closed:
+            text.detach()

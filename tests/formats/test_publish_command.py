@@ -16,9 +16,10 @@ def announced(system):
     return sorted((int(object_id), message.op) for message in messages for object_id in message.ids)
 
 
-def test_a_bad_line_stops_everything_unless_the_user_asks_to_skip_it(system):
+def test_a_bad_line_stops_everything_unless_the_user_asks_to_skip_it(system, tmp_path):
     replica = system.replica()
-    refused = replica.run("publish", stdin=ONE_BAD_LINE, code=2)
+    (tmp_path / "changes.csv").write_text(ONE_BAD_LINE)
+    refused = replica.run("publish", "changes.csv", code=2)
     assert "line 3: unknown type 'itme'" in refused.stderr
     assert "nothing was sent" in refused.stderr
 
