@@ -33,9 +33,7 @@ _NOW_MS = {
 }
 _EXISTS = {
     "postgresql": f"SELECT 1 WHERE to_regclass('{TABLE}') IS NOT NULL",
-    "mysql": (
-        f"SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{TABLE}'"
-    ),
+    "mysql": (f"SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{TABLE}'"),
     "sqlite": f"SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = '{TABLE}'",
 }
 _SERIAL = {
@@ -95,9 +93,7 @@ class Outbox:
         texts = ", ".join(f"substr({column}, 1, {_KEPT_CHARS})" for column in ("type", "id", "op"))
         lock = "" if self._dialect == "sqlite" else "FOR UPDATE SKIP LOCKED"
         with self._writing() as connection:
-            found = _run(
-                connection, f"SELECT seq, created_at, {texts}, version {free} LIMIT {limit:d} {lock}"
-            )
+            found = _run(connection, f"SELECT seq, created_at, {texts}, version {free} LIMIT {limit:d} {lock}")
             rows = [OutboxRow(*values) for values in found]
             for these in _conditions(rows):
                 _run(connection, f"UPDATE {self._by_seq} SET leased_until = {now} + {LEASE_MS} WHERE {these}")
@@ -147,6 +143,8 @@ class Outbox:
             elif self._dialect == "postgresql":
                 # Losing a lease or a delete in a crash only sends the rows again.
                 _run(connection, "SET LOCAL synchronous_commit = off")
+                # A queue's statistics are always out of date, and lead to sorting the backlog for each page.
+                _run(connection, "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
             yield connection
 
 

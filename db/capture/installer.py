@@ -41,8 +41,7 @@ class Capture:
         for name, definition in sorted(types.items()):
             relations: list[tuple[str, Rows, Sequence[str]]] = [(name, definition, keys[name])]
             relations += [
-                (f"{name}.children.{label}", child, child.on)
-                for label, child in sorted(definition.children.items())
+                (f"{name}.children.{label}", child, child.on) for label, child in sorted(definition.children.items())
             ]
             for label, rows, key in relations:
                 table = self._dialect.find_table(rows.schema_name, rows.table) if rows.table else None

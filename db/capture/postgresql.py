@@ -48,8 +48,7 @@ class Postgresql(Dialect):
 
     def find_table(self, schema: str | None, name: str) -> Table | None:
         found = self._read(
-            f"SELECT n.nspname, c.relname FROM {_CLASSES} WHERE c.oid = to_regclass(%s)"
-            " AND c.relkind IN ('r', 'p')",
+            f"SELECT n.nspname, c.relname FROM {_CLASSES} WHERE c.oid = to_regclass(%s) AND c.relkind IN ('r', 'p')",
             self.quote(schema, name) if schema else self.quote(name),
         )
         return Table(*found[0]) if found else None
@@ -109,8 +108,7 @@ class Postgresql(Dialect):
     def _home(self) -> str:
         """The schema of the outbox and the functions."""
         [(schema,)] = self._read(
-            f"SELECT coalesce((SELECT nspname FROM {_CLASSES} WHERE c.oid = to_regclass(%s)),"
-            " current_schema())",
+            f"SELECT coalesce((SELECT nspname FROM {_CLASSES} WHERE c.oid = to_regclass(%s)), current_schema())",
             TABLE,
         )
         if schema is None:
@@ -159,9 +157,7 @@ class Postgresql(Dialect):
                 f"        UNION ALL SELECT {key}, true FROM new_rows r) changed (id, is_new)\n"
                 "  WHERE id IS NOT NULL GROUP BY id;\n"
             )
-        rows, op = (
-            ("new_rows", announcement.appeared) if event == "INSERT" else ("old_rows", announcement.vanished)
-        )
+        rows, op = ("new_rows", announcement.appeared) if event == "INSERT" else ("old_rows", announcement.vanished)
         once = " GROUP BY id" if announcement.of_parent else ""
         changed = f"(SELECT {key} FROM {rows} r) changed (id)"
         return f"{insert}, id, '{op}' FROM {changed} WHERE id IS NOT NULL{once};\n"

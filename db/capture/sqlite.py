@@ -14,8 +14,7 @@ _UNTAKEN_RESYNC = "op = 'resync' AND id IS NULL AND leased_until = 0"
 class Sqlite(Dialect):
     def find_table(self, schema: str | None, name: str) -> Table | None:
         found = self._read(
-            "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
-            " AND name = ? COLLATE NOCASE",
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND name = ? COLLATE NOCASE",
             name,
         )
         return Table("main", found[0][0]) if found else None
@@ -35,8 +34,7 @@ class Sqlite(Dialect):
             "SELECT name, tbl_name FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?", f"{PREFIX}*"
         )
         return [
-            Part(name, Table("main", table), (f"DROP TRIGGER IF EXISTS {self.quote(name)}",))
-            for name, table in found
+            Part(name, Table("main", table), (f"DROP TRIGGER IF EXISTS {self.quote(name)}",)) for name, table in found
         ]
 
     def _triggers(self, table: Table, announcement: Announcement) -> Iterator[Part]:
