@@ -15,7 +15,6 @@ _POSTGRESQL_TIMESTAMP = (
 _POSTGRESQL_PLAIN = ("int2", "int4", "int8", "numeric", "bool", "text", "varchar", "bpchar", "uuid")
 _POSTGRESQL = dict.fromkeys(_POSTGRESQL_PLAIN, "{0}::text") | {
     "bytea": "replace(encode({0}, 'base64'), chr(10), '')",
-    "money": "{0}::numeric::text",
     "time": "replace(to_char({0}, 'HH24:MI:SS.US'), '.000000', '')",
     "timestamp": _POSTGRESQL_TIMESTAMP % "",
     "timestamptz": _POSTGRESQL_TIMESTAMP % '"+00:00"',
@@ -48,10 +47,7 @@ def postgresql_settings(types: Iterable[str]) -> str:
     """The clauses that a function needs to spell these types. Each costs a little at every call."""
     if set(types).issubset(_POSTGRESQL_PLAIN):
         return ""
-    return (
-        "\nSET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601'"
-        " SET lc_monetary = 'C' SET bytea_output = 'hex'"
-    )
+    return "\nSET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601' SET bytea_output = 'hex'"
 
 
 def mysql_id(key: Key) -> str:

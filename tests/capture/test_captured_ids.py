@@ -9,7 +9,6 @@ KEYS = {
     "postgresql": {
         **COMMON,
         "NUMERIC(9,2)": ["1.5"],
-        "MONEY": ["1234.5"],
         "BOOLEAN": ["true", "false"],
         "CHAR(5)": ["'ab'"],
         "UUID": UUID,
