@@ -60,9 +60,7 @@ class Codec(Generic[M]):
     def decode(self, value: bytes) -> M:
         read = self._readers.get(value[:HEADER_BYTES])
         if read is None:
-            raise Unreadable(
-                f"not a {self.name} of this release: it starts with {value[:HEADER_BYTES].hex(' ')}"
-            )
+            raise Unreadable(f"not a {self.name} of this release: it starts with {value[:HEADER_BYTES].hex(' ')}")
         return read(value[HEADER_BYTES:])
 
     def resolve(self, writer_text: str) -> tuple[bytes, Callable[[bytes], M]]:
@@ -70,7 +68,8 @@ class Codec(Generic[M]):
         try:
             reference = avro.schema.parse(writer_text)
             _refuse_unbounded(reference)
-            verdict = ReaderWriterCompatibilityChecker().get_compatibility(self.reference, reference)
+            checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+            verdict = checker.get_compatibility(self.reference, reference)
             plain: Any = reference.to_json()
             writer = fastavro.parse_schema(plain)
         except Unreadable:

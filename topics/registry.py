@@ -39,9 +39,7 @@ def schema_lookup(url: SecretStr) -> Callable[[int], str]:
         # The client passes on its HTTP library's errors, and whatever a reply of another form causes.
         except Exception as error:
             trouble = f"gave no usable answer ({type(error).__name__}: {error})"
-        raise Outage(
-            "registry", f"the schema registry at {address} {trouble}; check it and kafka.schema_registry_url"
-        )
+        raise Outage("registry", f"the schema registry at {address} {trouble}; check it and kafka.schema_registry_url")
 
     return lookup
 

@@ -27,9 +27,7 @@ class AvroShortcut:
     def __init__(self, type_names: Iterable[str]) -> None:
         # An empty message ends with three bytes: no ids, no versions, not committed.
         self._heads: dict[bytes, tuple[str, Op]] = {
-            CACHE_MESSAGE.encode(CacheMessage(name, op))[:-3]: (name, op)
-            for name in type_names
-            for op in get_args(Op)
+            CACHE_MESSAGE.encode(CacheMessage(name, op))[:-3]: (name, op) for name in type_names for op in get_args(Op)
         }
 
     def one(self, value: bytes) -> CacheMessage | None:

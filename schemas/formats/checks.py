@@ -17,8 +17,7 @@ MAX_VERSION = 2**63 - 1
 def check_size(value: bytes) -> None:
     if len(value) > MAX_RECORD_BYTES:
         raise Unreadable(
-            f"the record has {len(value):,} bytes and the limit is {MAX_RECORD_BYTES:,}; "
-            "send fewer ids in each message"
+            f"the record has {len(value):,} bytes and the limit is {MAX_RECORD_BYTES:,}; send fewer ids in each message"
         )
 
 

@@ -163,9 +163,7 @@ def _read_key(key: bytes | None) -> tuple[str, Row | None]:
     return name, Row(fields, columns) if fields else None
 
 
-def _changes_to(
-    target: _Target, op: Op, key: Row | None, before: Row | None, after: Row | None
-) -> list[CacheMessage]:
+def _changes_to(target: _Target, op: Op, key: Row | None, before: Row | None, after: Row | None) -> list[CacheMessage]:
     if op == "resync":
         return [CacheMessage(target.type, op, committed=True)]
     columns = target.columns or (list(key.values) if key else None)

@@ -74,9 +74,7 @@ def to_message(given: JsonMessage, types: Mapping[str, KnownType]) -> CacheMessa
 
 def _joined(parts: list[int | str], width: int | None) -> str:
     if not parts or (width and len(parts) != width):
-        raise Unreadable(
-            f"an id has {len(parts)} parts; give one for each column of the key ({width or 'at least 1'})"
-        )
+        raise Unreadable(f"an id has {len(parts)} parts; give one for each column of the key ({width or 'at least 1'})")
     # Joining would hide it in an escape.
     if any(isinstance(part, str) and "\0" in part for part in parts):
         return "\0"
