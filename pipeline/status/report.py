@@ -1,0 +1,82 @@
+"""What `restock status --json` and /status answer. Times are milliseconds since 1970; None is "not known"."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["problem", "notice"]
+QueueName = Literal["outbox", "cache-messages", "batches", "retry"]
+
+
+class Finding(Struct):
+    cause: str
+    # A problem needs a person and makes the system unhealthy. A notice is advice, or ends by itself.
+    severity: Severity
+    since: int
+    detail: str
+    action: str
+    # None if it concerns every replica.
+    replica: str | None = None
+
+
+class Queue(Struct):
+    """One step of the flow. It counts Kafka records, or rows for the outbox, which has no totals or rates."""
+
+    name: QueueName
+    # Each replica has its own place in `batches` and `retry`.
+    replica: str | None
+    depth: int
+    oldest_seconds: float
+    queued_total: int | None = None
+    completed_total: int | None = None
+    queued_per_second: float | None = None
+    completed_per_second: float | None = None
+    # Live processes that read it, and the partitions that they work on at once.
+    consumers: int = 0
+    workers_active: int = 0
+    workers_max: int = 0
+    wait_seconds: float | None = None
+
+
+class Replica(Struct):
+    name: str
+    state: Literal["current", "behind", "filling", "resyncing", "paused", "stopped", "unknown"]
+    # Live processes that apply its batches.
+    workers: int
+    # Batch messages not yet applied.
+    backlog: int | None
+    # The age of the oldest change that has not reached it, wherever in the flow that change is.
+    staleness_seconds: float | None
+    # None while the backlog is not shrinking.
+    catch_up_seconds: float | None
+    # Changes that the source does not show yet, and those of them that rest between two rounds.
+    waiting: int | None
+    retrying: int | None
+    dead_letters: int | None
+    # Objects that the last background verify found different.
+    drift: int | None
+
+
+class Worker(Struct):
+    id: str
+    roles: list[str]
+    replica: str | None
+    live: bool
+    started_at: int
+    seen_at: int
+
+
+class Report(Struct):
+    healthy: bool
+    at: int
+    # Problems first.
+    findings: list[Finding]
+    replicas: list[Replica]
+    # In the order of the flow.
+    queues: list[Queue]
+    workers: list[Worker]
+    # Mean objects in the batches of the last few seconds; None if there were none.
+    batch_size: float | None
+    # Dead letters that belong to no replica.
+    unreadable_records: int | None
+    broker_round_trip_ms: float | None
