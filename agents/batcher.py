@@ -100,14 +100,14 @@ class Batching:
         return sent
 
     def _fill(self, lane: Lane[Filling], records: Sequence[Record]) -> list[Outgoing]:
-        decoded, letters = self._intake.decode(lane.place, lane.topic_id, records)
+        groups, letters = self._intake.decode(lane.place, lane.topic_id, records)
         filling, now = lane.state, now_ms()
         if filling.window.opened_at is None:
             timestamp = records[0].timestamp()[1]
             filling.announced_at = timestamp if 0 < timestamp < now else now
-        changes = filling.window.add(decoded.messages, decoded.offsets, now)
+        filling.window.add(groups, now)
         filling.objects = len(filling.window)
-        self._changes_per_record = max(1, changes / len(records))
+        self._changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
         return letters
 
     async def _close(self, lane: Lane[Filling], through: int) -> list[Sent]:

@@ -1,7 +1,6 @@
 """The batcher's way in: records become messages, or dead letters."""
 
 import asyncio
-from bisect import bisect
 from collections.abc import Sequence
 
 import structlog
@@ -12,9 +11,10 @@ from agents.rules.letters import fit, record_letter
 from agents.settings import AgentSettings
 from schemas.clock import now_ms
 from schemas.errors import Unreadable
-from schemas.formats import CacheDecoder, Decoded, KnownChild, KnownType
+from schemas.formats import CacheDecoder, KnownChild, KnownType
+from schemas.groups import as_groups
 from schemas.limits import shorten
-from schemas.messages import DeadLetter, Origin, Record
+from schemas.messages import DeadLetter, Group, Origin, Record
 from schemas.single_object import DEAD_LETTER
 from topics.dead_letters import letter_record
 from topics.feed import Place
@@ -53,22 +53,22 @@ class Intake:
         self._context = context
         self._decoder = cache_decoder(context.settings)
 
-    def decode(self, place: Place, topic_id: str, records: Sequence[Record]) -> tuple[Decoded, list[Outgoing]]:
-        """The messages, and the records that open, rewrite or close dead letters. May block on the registry."""
-        decoded = self._decoder.decode_all(records)
+    def decode(self, place: Place, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
+        """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
+        groups, rejected = self._decoder.decode_read(records)
         letters = []
-        for record, reason in decoded.rejected:
+        for record, reason in rejected:
             origin, value = Origin(*place, record.offset()), record.value() or b""
             try:
                 replayed = DEAD_LETTER.decode(value)
             except Unreadable:
                 letters.append(self._open(record_letter(topic_id, origin, record.key(), value, reason, now_ms())))
             else:
-                letters.append(self._read_again(replayed, origin.offset, decoded))
-        if decoded.rejected and (opened := sum(letter.value is not None for letter in letters)):
-            record, reason = decoded.rejected[0]
+                letters.append(self._read_again(replayed, origin.offset, groups))
+        if rejected and (opened := sum(letter.value is not None for letter in letters)):
+            record, reason = rejected[0]
             log.warning("Unreadable records", count=opened, first=str(Origin(*place, record.offset())), reason=reason)
-        return decoded, letters
+        return groups, letters
 
     async def post(self, letters: list[Outgoing]) -> None:
         """Returns once the topic has every letter, cut down if it would not take one whole."""
@@ -87,7 +87,7 @@ class Intake:
             letter = await asyncio.to_thread(DEAD_LETTER.decode, record.value or b"")
             await self._context.send([self._open(fit(letter, _BYTES_IN_A_SMALL_LETTER))])
 
-    def _read_again(self, letter: DeadLetter, offset: int, decoded: Decoded) -> Outgoing:
+    def _read_again(self, letter: DeadLetter, offset: int, groups: list[Group]) -> Outgoing:
         try:
             messages = self._decoder.decode(letter.record_key, letter.record_value or b"")
         except Unreadable as error:
@@ -95,9 +95,7 @@ class Intake:
                 replace(letter, reason=shorten(str(error)), attempts=letter.attempts + 1, failed_at=now_ms())
             )
         # A replay is out of order by nature, and its transaction is long over: one look is all it needs.
-        at = bisect(decoded.offsets, offset)
-        decoded.messages[at:at] = [replace(message, committed=True) for message in messages]
-        decoded.offsets[at:at] = [offset] * len(messages)
+        groups += as_groups([replace(one, committed=True) for one in messages], [offset] * len(messages))
         return letter_record(self._context.cluster, letter.letter_id, None)
 
     def _open(self, letter: DeadLetter) -> Outgoing:

@@ -11,10 +11,11 @@ import fastavro
 import msgspec
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from msgspec.structs import asdict
 
 from schemas.errors import Refused, Unreadable
 from schemas.limits import MAX_NESTING
-from schemas.messages import BatchMessage, CacheMessage, DeadLetter, RetryMessage
+from schemas.messages import BatchMessage, CacheMessage, DeadLetter, Group, RetryMessage
 
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
@@ -51,7 +52,7 @@ class Codec(Generic[M]):
     def encode(self, message: M) -> bytes:
         out = BytesIO()
         out.write(self.header)
-        fastavro.schemaless_writer(out, self.schema, msgspec.to_builtins(message, builtin_types=[bytes]))
+        fastavro.schemaless_writer(out, self.schema, self._to_fields(message))
         return out.getvalue()
 
     def knows(self, value: bytes) -> bool:
@@ -87,6 +88,12 @@ class Codec(Generic[M]):
             return header, self._read
         return header, lambda body: self._read(body, writer)
 
+    def _to_fields(self, message: M) -> Any:
+        return msgspec.to_builtins(message, builtin_types=[bytes])
+
+    def _from_fields(self, fields: Any) -> M:
+        return msgspec.convert(fields, self._message_type, builtin_types=[bytes])
+
     def _learn(self, folder: Traversable) -> None:
         path = folder
         try:
@@ -107,10 +114,33 @@ class Codec(Generic[M]):
             # without noticing the end of the data, so a false count would keep it busy for ever.
             if writer is not None:
                 fields = fastavro.schemaless_reader(BytesIO(body), writer, self.schema)
-            return msgspec.convert(fields, self._message_type, builtin_types=[bytes])
+            return self._from_fields(fields)
         # fastavro has no error type of its own for a damaged body.
         except Exception as error:
             raise Unreadable(f"a damaged {self.name}: {error!r}") from None
+
+
+class _BatchCodec(Codec[BatchMessage]):
+    """A group's three columns travel as JSON text."""
+
+    _encode = msgspec.json.Encoder().encode
+    _ids = msgspec.json.Decoder(list[str]).decode
+    _versions = msgspec.json.Decoder(list[int | None]).decode
+    _offsets = msgspec.json.Decoder(list[int]).decode
+
+    def _to_fields(self, message: BatchMessage) -> Any:
+        groups = list(map(asdict, message.groups))
+        for group in groups:
+            group.update({name: self._encode(group[name]).decode() for name in ("ids", "versions", "offsets")})
+        return asdict(message) | {"groups": groups}
+
+    def _from_fields(self, fields: Any) -> BatchMessage:
+        for group in fields["groups"]:
+            ids, versions, offsets = group["ids"], group["versions"], group["offsets"]
+            group.update(ids=self._ids(ids), versions=self._versions(versions), offsets=self._offsets(offsets))
+            if len(group["offsets"]) != len(group["ids"]) or len(group["versions"]) not in (0, len(group["ids"])):
+                raise ValueError("its columns differ in length")
+        return BatchMessage(**fields | {"groups": [Group(**group) for group in fields["groups"]]})
 
 
 def _parts(schema: avro.schema.Schema) -> Iterator[avro.schema.Schema]:
@@ -144,6 +174,6 @@ def _refuse_unbounded(schema: avro.schema.Schema) -> None:
 
 
 CACHE_MESSAGE = Codec("cache_message", CacheMessage)
-BATCH_MESSAGE = Codec("batch_message", BatchMessage)
+BATCH_MESSAGE = _BatchCodec("batch_message", BatchMessage)
 RETRY_MESSAGE = Codec("retry_message", RetryMessage)
 DEAD_LETTER = Codec("dead_letter", DeadLetter)

@@ -17,7 +17,8 @@ def partition_of(type_name: str, object_id: str, partitions: int) -> int:
 
 
 def partitions_of(type_name: str, ids: Sequence[str], partitions: int) -> list[int]:
-    keys = map(str.encode, map(f"{type_name}:".__add__, ids))
+    # No id holds a NUL, so all keys can be made in one go.
+    keys = f"\0{type_name}:".join(["", *ids]).encode().split(b"\0")[1:]
     return list(map(murmur2, keys, repeat(partitions)))
 
 

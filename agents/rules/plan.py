@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from agents.rules.letters import alarms, closing, object_letter, opening
 from agents.rules.retry import Patience, after_look, arrive, repair
-from agents.rules.settle import Sight, is_shown
+from agents.rules.settle import Sight, are_all_present, is_shown
 from schemas.messages import BatchMessage, Group, Origin
 from schemas.waiting import Change, Entry, Key, Scan, Waiting
 
@@ -173,7 +173,7 @@ def _not_done(
     if not (watch or changes or failed):
         if committed or op == "refresh":
             return
-        if op != "delete" and not group.versions and all(map(present.__contains__, group.ids)):
+        if op != "delete" and are_all_present(group.ids, group.versions, present):
             return
     for object_id, version, offset in members:
         shown = is_shown(op, version, committed, object_id, present)

@@ -1,6 +1,8 @@
 """Whether a look shows a change."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import le
+from typing import Any
 
 from schemas.messages import Op
 from schemas.objects import Look
@@ -30,6 +32,16 @@ def is_shown(op: Op, version: int | None, committed: bool, object_id: str, prese
     if version is None or found is None:
         return op != "delete"
     return found > version if op == "delete" else found >= version
+
+
+def are_all_present(ids: Sequence[str], versions: Sequence[Any], present: Mapping[str, int | None]) -> bool:
+    """A quick proof that creates or updates are all shown. False if there is none."""
+    if not versions:
+        return all(map(present.__contains__, ids))
+    try:
+        return all(map(le, versions, map(present.get, ids)))
+    except TypeError:
+        return False
 
 
 def why_not_shown(op: Op, version: int | None, object_id: str, present: Mapping[str, int | None]) -> str:

@@ -1,55 +1,49 @@
-"""The batcher's window over one cache-message partition."""
+"""The batcher's window over one cache-message partition.
 
-from collections import defaultdict
+It keeps changes as columns, one group for each kind, so that an object that changes once costs no Python call.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
-from operator import attrgetter
+from itertools import chain, repeat
+from operator import itemgetter
 
 from agents.rules.merge import merge
+from schemas.groups import Groups, part_of
 from schemas.limits import MAX_RECORD_BYTES
-from schemas.messages import CacheMessage, Group
+from schemas.messages import Group
 from schemas.waiting import Change
 
-Place = Callable[[str, Sequence[str]], Iterable[int]]
+Place = Callable[[str, Sequence[str]], list[int]]
 """The batch partition of each id of a type."""
 
-# Long ids must not make a batch too large for its topic. A character takes up to four bytes.
-_MAX_BATCH_CHARS = MAX_RECORD_BYTES // 5
-_OVERHEAD_CHARS = 6
-
-_kind = attrgetter("op", "committed", "watch")
-_version = attrgetter("version")
-_offset = attrgetter("offset")
+# Long ids must not make a batch too large for its topic. An escaped character takes up to six bytes.
+_BYTES_PER_CHAR = 6
+_BYTES_PER_CHANGE = 50
+_MAX_BATCH_BYTES = MAX_RECORD_BYTES * 9 // 10
 
 
 class Window:
-    """Holds each object once, from the first change until it is old enough or large enough."""
+    """Gathers changes from the first until it is old enough or has enough objects, then gives each object once."""
 
     def __init__(self) -> None:
         self.opened_at: int | None = None
-        self._changes: dict[str, dict[str, Change]] = defaultdict(dict)
-        self._resyncs: dict[str, bool] = {}
+        self._groups = Groups()
+        self._ids: dict[str, set[str]] = defaultdict(set)
 
     def __len__(self) -> int:
-        return sum(map(len, self._changes.values())) + len(self._resyncs)
+        return sum(map(len, self._ids.values()))
 
-    def add(self, messages: Sequence[CacheMessage], offsets: Sequence[int], now: int) -> int:
-        """Returns how many changes the messages held."""
-        if messages and self.opened_at is None:
-            self.opened_at = now
-        by_type, count = self._changes, len(messages)
-        for message, offset in zip(messages, offsets, strict=True):
-            changes, ids, versions = by_type[message.type], message.ids, message.versions
-            if len(ids) == 1:
-                new = Change(message.op, versions[0] if versions else None, message.committed, False, offset)
-                if (old := changes.setdefault(ids[0], new)) is not new:
-                    changes[ids[0]] = merge(old, new)
-            elif message.op == "resync":
-                self._resyncs[message.type] = self._resyncs.get(message.type, True) and message.committed
-            else:
-                _add_many(changes, message, offset)
-                count += len(ids) - 1
-        return count
+    def add(self, groups: Iterable[Group], now: int) -> None:
+        """Groups may come in any order: their offsets say which change was later."""
+        for group in groups:
+            if self.opened_at is None:
+                self.opened_at = now
+            self._ids[group.type].update(group.ids)
+            self._groups.add(group)
+        # One hot object in a long window must not pile up.
+        if self._groups.changes > 4 * len(self) + 10_000:
+            self._merge()
 
     def closes_at(self, delay_ms: int, max_size: int) -> int | None:
         """None while the window is empty."""
@@ -58,39 +52,70 @@ class Window:
         return self.opened_at if len(self) >= max_size else self.opened_at + delay_ms
 
     def batches(self, place: Place, max_size: int) -> dict[int, list[list[Group]]]:
-        """For each batch partition, the groups of each batch."""
-        groups: dict[int, list[Group]] = defaultdict(list)
-        for type_name, changes in self._changes.items():
-            alike = defaultdict(list)
-            slots = zip(place(type_name, list(changes)), map(_kind, changes.values()), strict=True)
-            for object_id, slot in zip(changes, slots, strict=True):
-                alike[slot].append(object_id)
-            for (partition, (op, committed, watch)), ids in alike.items():
-                members = list(map(changes.__getitem__, ids))
-                versions = list(map(_version, members))
-                if versions.count(None) == len(versions):
-                    versions = []
-                offsets = list(map(_offset, members))
-                groups[partition].append(Group(type_name, op, committed, watch, ids, versions, offsets))
-        for type_name, committed in self._resyncs.items():
-            groups[0].append(Group(type_name, "resync", committed))
-        return {partition: list(_cut(its_groups, max_size)) for partition, its_groups in groups.items()}
+        """For each batch partition, the groups of each batch. A resync goes to partition 0."""
+        if self._groups.changes > len(self):
+            self._merge()
+        placed: dict[int, list[Group]] = defaultdict(list)
+        for group in self._groups:
+            partitions = place(group.type, group.ids) or [0]
+            # With well-keyed records, a window's objects all share their partition.
+            if partitions.count(partitions[0]) == len(partitions):
+                placed[partitions[0]].append(group)
+                continue
+            for partition in set(partitions):
+                placed[partition].append(part_of(group, list(map(partition.__eq__, partitions))))
+        return {partition: list(_cut(groups, max_size)) for partition, groups in placed.items()}
+
+    def _merge(self) -> None:
+        """Leave one change for each object."""
+        by_type, merged = defaultdict(list), Groups()
+        for group in self._groups:
+            by_type[group.type].append(group)
+        for type_name, groups in by_type.items():
+            crossing = _in_several(groups)
+            for group in groups:
+                alone = part_of(group, [one not in crossing for one in group.ids]) if crossing else group
+                if alone.ids or group.op == "resync":
+                    merged.add(_each_once(alone))
+            for object_id, one in _merged_in_order(groups, crossing).items():
+                versions: list[int | None] = [one.version]
+                merged.add(Group(type_name, one.op, one.committed, one.watch, [object_id], versions, [one.offset]))
+        self._groups = merged
 
 
-def _add_many(changes: dict[str, Change], message: CacheMessage, offset: int) -> None:
-    op, committed = message.op, message.committed
-    if message.versions:
-        news: Iterable[Change] = [Change(op, version, committed, False, offset) for version in message.versions]
-    else:
-        news = repeat(Change(op, None, committed, False, offset))
-    for object_id, new in zip(message.ids, news, strict=False):
-        if (old := changes.setdefault(object_id, new)) is not new:
-            changes[object_id] = merge(old, new)
+def _in_several(groups: list[Group]) -> set[str]:
+    if len(groups) == 1:
+        return set()
+    counts = Counter(chain.from_iterable(set(group.ids) for group in groups))
+    return {object_id for object_id, count in counts.items() if count > 1}
+
+
+def _each_once(group: Group) -> Group:
+    """What `merge` gives for changes of one kind: the highest version, and the last offset."""
+    offsets = dict(zip(group.ids, group.offsets, strict=True))
+    if len(offsets) == len(group.ids):
+        return group
+    highest = dict(sorted(zip(group.ids, group.versions, strict=False), key=itemgetter(1)))
+    versions = list(map(highest.__getitem__, offsets)) if highest else []
+    return Group(group.type, group.op, group.committed, group.watch, list(offsets), versions, list(offsets.values()))
+
+
+def _merged_in_order(groups: list[Group], ids: set[str]) -> dict[str, Change]:
+    changes = [
+        (offset, object_id, Change(group.op, version, group.committed, group.watch, offset))
+        for group in (groups if ids else ())
+        for object_id, version, offset in zip(group.ids, group.versions or repeat(None), group.offsets, strict=False)
+        if object_id in ids
+    ]
+    merged: dict[str, Change] = {}
+    for _, object_id, change in sorted(changes, key=itemgetter(0)):
+        merged[object_id] = merge(merged[object_id], change) if object_id in merged else change
+    return merged
 
 
 def _cut(groups: list[Group], max_size: int) -> Iterator[list[Group]]:
     longest = max(max(map(len, group.ids), default=0) for group in groups)
-    size = min(max_size, _MAX_BATCH_CHARS // (longest + _OVERHEAD_CHARS))
+    size = min(max_size, _MAX_BATCH_BYTES // (longest * _BYTES_PER_CHAR + _BYTES_PER_CHANGE))
     batch: list[Group] = []
     room = size
     for group in groups:
@@ -100,17 +125,7 @@ def _cut(groups: list[Group], max_size: int) -> Iterator[list[Group]]:
                 yield batch
                 batch, room = [], size
             part = slice(start, start + room)
-            ids = group.ids[part]
-            batch.append(
-                Group(
-                    group.type,
-                    group.op,
-                    group.committed,
-                    group.watch,
-                    ids,
-                    group.versions[part],
-                    group.offsets[part],
-                )
-            )
-            start, room = part.stop, room - len(ids)
+            columns = group.ids[part], group.versions[part], group.offsets[part]
+            batch.append(Group(group.type, group.op, group.committed, group.watch, *columns))
+            start, room = part.stop, room - len(columns[0])
     yield batch

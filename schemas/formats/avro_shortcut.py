@@ -5,9 +5,10 @@ two to the same results.
 """
 
 import re
-from collections.abc import Iterable
-from typing import get_args
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
 
+from schemas.formats.single_changes import Columns
 from schemas.messages import CacheMessage, Op
 from schemas.single_object import CACHE_MESSAGE, HEADER_BYTES
 
@@ -17,6 +18,8 @@ _VARINT = rb"[\x80-\xff]{0,8}[\0-\x7f]"
 _HEAD = rb"(.{%d}[\0-\x7f][a-z0-9_]++[\0\x02\x04\x06])" % HEADER_BYTES
 _ONE = re.compile(_HEAD + rb"\x02([\x02-\x7e])([^\0]++)\0(?:\x02\x02(%s))?\0([\0\x01])" % _VARINT, re.DOTALL)
 _MANY = re.compile(_HEAD + rb"(%s)([^\0]++)\0\0([\0\x01])" % _VARINT, re.DOTALL)
+
+_groups: Any = re.Match.groups
 
 _CONTROLS_TO_NUL = bytes(32) + bytes(range(32, 256))
 _NOT_CONTROLS = bytes(range(32, 256))
@@ -30,16 +33,20 @@ class AvroShortcut:
             CACHE_MESSAGE.encode(CacheMessage(name, op))[:-3]: (name, op) for name in type_names for op in get_args(Op)
         }
 
-    def one(self, value: bytes) -> CacheMessage | None:
-        """A change to one object: of a known type, not a resync, with a short id that has no NUL."""
-        if not (match := _ONE.fullmatch(value)):
+    def singles(self, values: Sequence[Any]) -> Columns | None:
+        """Changes to one object each: of a known type, not a resync, with a short id that has no NUL."""
+        try:
+            # A value of None and a failed match both raise TypeError.
+            heads, sizes, texts, versions, flags = zip(*map(_groups, map(_ONE.fullmatch, values)), strict=True)
+            ids = b"\0".join(texts).decode("ascii").split("\0")
+            kind_of = {(head, flag): (*self._heads[head], flag == b"\1") for head in set(heads) for flag in set(flags)}
+            if bytes(map(len, ids)).translate(_DOUBLED) != b"".join(sizes):
+                return None
+        except (TypeError, KeyError, ValueError):
             return None
-        head, size, text, version, committed = match.groups()
-        known = self._heads.get(head)
-        if known is None or size[0] != 2 * len(text) or not text.isascii():
-            return None
-        versions: list[int | None] = [_number(version)] if version else []
-        return CacheMessage(known[0], known[1], [text.decode()], versions, committed == b"\1")
+        numbers = {varint: _number(varint) if varint else None for varint in set(versions)}
+        kinds = list(map(kind_of.__getitem__, zip(heads, flags, strict=True)))
+        return Columns(kinds, ids, list(map(numbers.__getitem__, versions)))
 
     def many(self, value: bytes) -> CacheMessage | None:
         """Changes without versions, whose ids are all short or all of one length."""

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from schemas.errors import Unreadable
 from schemas.formats import plain_json
 from schemas.formats.avro_framings import CONFLUENT_MAGIC, AvroReader
 from schemas.formats.avro_shortcut import AvroShortcut
-from schemas.formats.checks import MAX_VERSION, MIN_VERSION, check_size, normalise
+from schemas.formats.checks import check_size, normalise
 from schemas.formats.debezium import DebeziumReader
 from schemas.formats.known import KnownType
-from schemas.limits import MAX_ID_CHARS, shorten
-from schemas.messages import CacheMessage, Record
+from schemas.formats.single_changes import grouped, json_columns
+from schemas.groups import as_groups
+from schemas.limits import shorten
+from schemas.messages import CacheMessage, Group, Record
 from schemas.single_object import MARKER
 
 
@@ -25,20 +25,6 @@ class Decoded(Struct):
     messages: list[CacheMessage]
     offsets: list[int]
     rejected: list[tuple[Record, str]]
-
-
-class _OneChange(Struct, gc=False, forbid_unknown_fields=True):
-    """The commonest JSON message, in a form that needs almost no further check."""
-
-    type: str
-    id: int | str
-    op: Literal["refresh", "create", "update", "delete"] = "refresh"
-    version: Annotated[int, Meta(ge=MIN_VERSION, le=MAX_VERSION)] | None = None
-    committed: bool = False
-
-
-_OPENING_BRACE = ord("{")
-_decode_one_change = msgspec.json.Decoder(_OneChange).decode
 
 
 class CacheDecoder:
@@ -63,6 +49,16 @@ class CacheDecoder:
         self._shortcut = AvroShortcut(types)
         self._debezium = DebeziumReader(self._types)
 
+    def decode_read(self, records: Sequence[Record]) -> tuple[list[Group], list[tuple[Record, str]]]:
+        """The changes of `decode_all` as groups, and its rejects. Far quicker if each record holds one change."""
+        values = [record.value() for record in records]
+        if values and (columns := json_columns(values) or self._shortcut.singles(values)):
+            groups = grouped(columns, [record.offset() for record in records], self._plain_keyed)
+            if groups is not None:
+                return groups, []
+        decoded = self.decode_all(records)
+        return as_groups(decoded.messages, decoded.offsets), decoded.rejected
+
     def decode_all(self, records: Sequence[Record]) -> Decoded:
         """Raises only Outage, when the registry is down; call again with the same records.
 
@@ -70,36 +66,15 @@ class CacheDecoder:
         it is a refresh; any other is skipped.
         """
         decoded = Decoded([], [], [])
-        messages, offsets, plain_keyed = decoded.messages, decoded.offsets, self._plain_keyed
-        one_avro_change = self._shortcut.one
         for record in records:
             value = record.value()
-            # Shortcuts for one change, with the same results as `decode`. So short a value cannot
-            # hold too long an id.
-            if value and len(value) <= MAX_ID_CHARS:
-                if value[0] == _OPENING_BRACE:
-                    try:
-                        one = _decode_one_change(value)
-                    except ValueError:
-                        pass
-                    else:
-                        text = f"{one.id}"
-                        if one.type in plain_keyed and "\0" not in text:
-                            versions: list[int | None] = [] if one.version is None else [one.version]
-                            messages.append(CacheMessage(one.type, one.op, [text], versions, one.committed))
-                            offsets.append(record.offset())
-                            continue
-                elif (message := one_avro_change(value)) and message.type in plain_keyed:
-                    messages.append(message)
-                    offsets.append(record.offset())
-                    continue
             try:
                 found = self._tombstone(record) if value is None else self.decode(record.key(), value)
             except Unreadable as error:
                 decoded.rejected.append((record, shorten(str(error))))
             else:
-                messages += found
-                offsets += [record.offset()] * len(found)
+                decoded.messages += found
+                decoded.offsets += [record.offset()] * len(found)
         return decoded
 
     def decode(self, key: bytes | None, value: bytes) -> list[CacheMessage]:
@@ -120,5 +95,4 @@ class CacheDecoder:
         return [plain_json.to_message(given, self._types)]
 
     def _tombstone(self, record: Record) -> list[CacheMessage]:
-        # Kafka's records know their topic; one that is rebuilt from a dead letter need not.
-        return self._debezium.tombstone(record.key(), record.topic() if hasattr(record, "topic") else None)
+        return self._debezium.tombstone(record.key(), record.topic())
