@@ -7,6 +7,7 @@ import faust
 import structlog
 
 from agents.context import Context
+from db.scratch import Scratch
 from schemas.clock import now_ms
 from topics.dead_letters import OpenLetters, is_unreadable_record
 
@@ -49,7 +50,7 @@ class Reminder:
         if self._unreadable is None or topic.id != self._topic_id:
             if self._unreadable is not None:
                 self._unreadable.close()
-            self._unreadable = OpenLetters(self._context.cluster, topic.partitions, is_unreadable_record)
+            self._unreadable = OpenLetters(self._context.cluster, topic.partitions, is_unreadable_record, Scratch())
             self._topic_id = topic.id
         self._unreadable.catch_up()
         return self._unreadable

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 DEFAULT_FILE = Path("restock.toml")
 _PREFIX = "restock_"
+_EMBEDDED = "embedded broker"
 _MAX_FILE_BYTES = 1024 * 1024
 
 Tree = dict[str, Any]
@@ -42,32 +43,49 @@ class Config:
         return _validate([*self.layers.values(), *(_nest(key, value) for key, value in live.items())])
 
     def with_usable_live(self, live: Mapping[str, Any]) -> Settings:
+        return self.with_live(self.usable_live(live))
+
+    def usable_live(self, live: Mapping[str, Any]) -> dict[str, Any]:
         """Leaves out what this worker cannot use, such as a setting of a newer release."""
-        try:
-            return self.with_live(live)
-        except Refused:
-            usable: dict[str, Any] = {}
-        for key, value in live.items():
-            try:
-                self.with_live(usable | {key: value})
-                usable[key] = value
-            except Refused as error:
-                log.warning("A live setting is ignored here", reason=str(error))
-        return self.with_live(usable)
+        usable: dict[str, Any] = {}
+        # Twice, because apply.read_min may fit only once apply.read_max is in.
+        for last_chance in (False, True):
+            for key in [key for key in live if key not in usable]:
+                try:
+                    self.with_live(usable | {key: live[key]})
+                    usable[key] = live[key]
+                except Refused as error:
+                    if last_chance:
+                        log.warning("A live setting is ignored here", reason=str(error))
+        return usable
+
+    @property
+    def embedded(self) -> bool:
+        return self.settings.kafka.bootstrap_servers is None or _EMBEDDED in self.layers
+
+    def source_of(self, key: str) -> str:
+        """The strongest layer that sets it."""
+        setters = [name for name, tree in self.layers.items() if _spelling(key) in map(_spelling, _keys(tree))]
+        return setters[-1] if setters else "default"
 
     def with_broker(self, address: str) -> "Config":
-        layers = self.layers | {"embedded broker": _nest("kafka.bootstrap_servers", address)}
+        layers = self.layers | {_EMBEDDED: _nest("kafka.bootstrap_servers", address)}
         return Config(_validate(list(layers.values())), layers, self.folder)
 
 
 def load(file: Path | None) -> Config:
-    """With no file named, restock.toml is read if it exists."""
+    """With no file named, restock.toml is read. Variables or secrets may stand in for it."""
     path = file or DEFAULT_FILE
     layers = {
         str(path): _read_file(path) if file or path.exists() else {},
         "secrets folder": _from_variables(_read_secrets()),
         "environment": _from_variables(os.environ),
     }
+    if not path.exists() and not any(layers.values()):
+        raise Refused(
+            f"There is no {path} in {Path.cwd()}. Change to its folder, name it with --config FILE, "
+            "or write one with `restock init SOURCE_URL`."
+        )
     return Config(_validate(list(layers.values())), layers, path.absolute().parent)
 
 
@@ -142,6 +160,16 @@ def _overlay(under: Tree, over: Tree) -> Tree:
 def _nest(key: str, value: Any) -> Tree:
     first, _, rest = key.partition(".")
     return {first: _nest(rest, value) if rest else value}
+
+
+def _keys(tree: Tree) -> Iterator[str]:
+    for name, value in tree.items():
+        yield from (f"{name}.{key}" for key in _keys(value)) if isinstance(value, dict) else [name]
+
+
+def _spelling(key: str) -> str:
+    """A variable spells a dot in a librdkafka property as an underscore."""
+    return key.replace("_", ".") if key.startswith("kafka.client.") else key
 
 
 def _describe(error: ErrorDetails) -> str:

@@ -1,6 +1,8 @@
 """What a command connects to, each only when it is first used."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -13,25 +15,30 @@ from schemas.errors import Outage
 from topics.cluster import Cluster
 from topics.control import Control
 from topics.embedded import EmbeddedBroker
-from topics.sender import Sender
+from topics.sender import Outgoing, Sender
 
 if TYPE_CHECKING:
     from agents.context import Context
 
 # `restock run &` needs a moment before the next command of a script can find its broker.
 _EMBEDDED_START_SECONDS = 5.0
+_RECORDS_PER_SEND = 1000
+_BYTES_PER_SEND = 4 * 1024 * 1024
 
 
 class Session:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.settings: Settings = config.settings
+        # False within a worker whose roles need none.
+        self.has_store = True
 
     @classmethod
     def within(cls, context: "Context", config: Config) -> Self:
         """For one HTTP request: it borrows the worker's connections, so it is not to be closed."""
         session = cls(config)
         session.cluster, session.sender, session.control = context.cluster, context.sender, context.control
+        session.has_store = context.has_store
         if context.has_store:
             session.store = context.store
         if config.settings.source.url is not None:
@@ -50,7 +57,9 @@ class Session:
     def store(self) -> Store:
         """This replica's store, once a worker has set it up."""
         store = Store(self.settings.store)
-        if store.identity_of(self.settings.replica.name) is None:
+        # Connecting would leave an empty SQLite file behind.
+        missing = store.database.path is not None and not store.database.path.exists()
+        if missing or store.identity_of(self.settings.replica.name) is None:
             raise Outage("store", f"{store.database} is not set up yet. `restock run` does that.")
         return store
 
@@ -76,6 +85,25 @@ class Session:
         if self.cluster.names.control in self.cluster.layout():
             control.catch_up()
         return control
+
+    @contextmanager
+    def sending(self) -> Iterator[Callable[[Outgoing], None]]:
+        """Sends any number of records, some at a time. All are confirmed when the block ends."""
+        held: list[Outgoing] = []
+        size = 0
+
+        def send(record: Outgoing) -> None:
+            nonlocal size
+            held.append(record)
+            size += len(record.value or b"")
+            if len(held) >= _RECORDS_PER_SEND or size >= _BYTES_PER_SEND:
+                self.sender.send(held).result()
+                held.clear()
+                size = 0
+
+        yield send
+        if held:
+            self.sender.send(held).result()
 
     def close(self) -> None:
         for name in ("control", "sender", "store", "source"):

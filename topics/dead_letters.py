@@ -1,6 +1,6 @@
 """The open dead letters in the topic. A letter is open if the last record with its key has a value."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, MutableMapping
 
 from schemas.errors import Unreadable
 from schemas.messages import DeadLetter, Record
@@ -30,12 +30,15 @@ def replay_record(cluster: Cluster, letter: DeadLetter) -> Outgoing:
 class OpenLetters:
     """Follows the topic, and holds only the offset of each open letter that is wanted."""
 
-    def __init__(self, cluster: Cluster, partitions: int, wanted: Wanted) -> None:
+    def __init__(
+        self, cluster: Cluster, partitions: int, wanted: Wanted, offsets: MutableMapping[bytes, int] | None = None
+    ) -> None:
+        """Give an empty `offsets` on disk where the letters may be too many for memory."""
         self._cluster = cluster
         self._partitions = partitions
         self._wanted = wanted
         self._tail = self._new_tail()
-        self._offsets: dict[bytes | None, int] = {}
+        self._offsets = {} if offsets is None else offsets
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -43,16 +46,16 @@ class OpenLetters:
     def catch_up(self) -> None:
         for record, letter in _letters(self._tail.to_end()):
             if letter is not None and self._wanted(letter):
-                self._offsets[record.key()] = record.offset()
+                self._offsets[record.key() or b""] = record.offset()
             else:
-                self._offsets.pop(record.key(), None)
+                self._offsets.pop(record.key() or b"", None)
 
-    def __iter__(self) -> Iterator[DeadLetter]:
+    def __iter__(self) -> Generator[DeadLetter, None, None]:
         """The letters that were open at the last `catch_up`, read again one at a time."""
         if self._offsets:
             with self._new_tail() as tail:
                 for record, letter in _letters(tail.to_end()):
-                    if letter is not None and self._offsets.get(record.key()) == record.offset():
+                    if letter is not None and self._offsets.get(record.key() or b"") == record.offset():
                         yield letter
 
     def close(self) -> None:
