@@ -1,0 +1,1 @@
+"""`restock demo`: real workers on the embedded broker and SQLite, in a folder that is removed afterwards."""
