@@ -1,0 +1,104 @@
+"""What Restock needs of a cluster, and how a cluster differs from that."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
+from msgspec import Struct
+
+from schemas.limits import MAX_RECORD_BYTES
+from topics.catalogue import Catalogue, TopicSpec
+from topics.cluster import Cluster
+from topics.settings import KafkaSettings
+
+
+class Group(Struct, frozen=True):
+    name: str
+    purpose: str
+
+
+class Acl(Struct, frozen=True):
+    """In the words of kafka-acls.sh. Read, Write and Delete each imply Describe."""
+
+    principal: str
+    resource: str
+    pattern: str
+    name: str
+    operations: tuple[str, ...]
+
+
+class Difference(Struct, frozen=True):
+    topic: str
+    # "exists", "partitions", or the name of a topic setting.
+    setting: str
+    wanted: str
+    found: str
+    action: str
+
+
+def groups(names: Catalogue, replica: str) -> list[Group]:
+    return [
+        Group(names.batcher_group, "all batchers"),
+        Group(names.applier_group(replica), "this replica's appliers"),
+        Group(names.retrier_group(replica), "this replica's retriers"),
+        Group(names.reader_group, "named by readers, never joined"),
+    ]
+
+
+def acls(settings: KafkaSettings) -> list[Acl]:
+    names = Catalogue(settings)
+    ours = f"{settings.prefix}."
+    create = ("Create",) if settings.create_topics else ()
+    return [
+        Acl("worker", "topic", "prefixed", ours, ("Read", "Write", *create)),
+        *(Acl("worker", "topic", "literal", name, ("Read",)) for name in settings.extra_topics),
+        Acl("worker", "group", "prefixed", ours, ("Read",)),
+        Acl("operator", "topic", "prefixed", ours, ("Read", "Write", "Create", "Delete", "DescribeConfigs")),
+        *(Acl("operator", "topic", "literal", name, ("Read",)) for name in settings.extra_topics),
+        Acl("operator", "group", "prefixed", ours, ("Read", "Delete")),
+        Acl("application", "topic", "literal", names.cache_messages, ("Write",)),
+    ]
+
+
+def differences(cluster: Cluster) -> list[Difference]:
+    layout, specs = cluster.layout(), cluster.names.specs()
+    configs = _configs(cluster, [spec.name for spec in specs if spec.name in layout])
+    found = []
+    for spec in specs:
+        if spec.name in layout:
+            found += _compare(spec, layout[spec.name].partitions, configs[spec.name])
+        else:
+            found.append(Difference(spec.name, "exists", "yes", "no", "Run `restock topics create`."))
+    action = "Start its producer, or take it out of kafka.extra_topics."
+    extra = [name for name in cluster.names.inputs if name != cluster.names.cache_messages]
+    return found + [Difference(name, "exists", "yes", "no", action) for name in extra if name not in layout]
+
+
+def _configs(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[str, str]]:
+    if not topics:
+        return {}
+    with cluster.asking():
+        asked = [ConfigResource(ResourceType.TOPIC, name) for name in topics]
+        answers = cluster.admin.describe_configs(asked, request_timeout=cluster.timeout)
+        return {
+            resource.name: {name: entry.value for name, entry in answer.result().items() if entry.value is not None}
+            for resource, answer in answers.items()
+        }
+
+
+def _compare(spec: TopicSpec, partitions: int, config: Mapping[str, str]) -> Iterator[Difference]:
+    """Settings that only tune compaction, and those that a cluster does not disclose, are not compared."""
+    compacted = spec.config["cleanup.policy"] == "compact"
+    if partitions != spec.partitions and not compacted:
+        action = "Restock uses the partitions that exist. Add partitions, or change kafka.partitions."
+        yield Difference(spec.name, "partitions", str(spec.partitions), str(partitions), action)
+    actions = {
+        "cleanup.policy": f"Alter the topic, or it may {'expire' if compacted else 'compact away'} needed records.",
+        "retention.ms": "Alter the topic, or change kafka.retention_ms.",
+        "retention.bytes": "Alter the topic, or change kafka.retention_bytes.",
+    }
+    for setting, action in actions.items():
+        if setting in spec.config and config.get(setting, spec.config[setting]) != spec.config[setting]:
+            yield Difference(spec.name, setting, spec.config[setting], config[setting], action)
+    if (largest := int(config.get("max.message.bytes", MAX_RECORD_BYTES))) < MAX_RECORD_BYTES:
+        action = "Raise it, or the topic may refuse a large record."
+        yield Difference(spec.name, "max.message.bytes", f"at least {MAX_RECORD_BYTES}", str(largest), action)
