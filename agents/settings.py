@@ -10,6 +10,9 @@ from schemas.section import Section, live
 from topics.settings import KafkaSettings
 
 MAX_WORKERS = 64
+# Times are kept as 64-bit integers, and all looks of all rounds must fit in one.
+_HOUR_MS = 3_600_000
+_YEAR_MS = 365 * 24 * _HOUR_MS
 
 
 class ReplicaSettings(Section):
@@ -20,7 +23,7 @@ class ReplicaSettings(Section):
 
 
 class BatchSettings(Section):
-    delay_ms: int = live(400, ge=0)
+    delay_ms: int = live(400, ge=0, le=_YEAR_MS)
     """A window closes this long after its first change."""
     max_size: int = live(1000, ge=1, le=100_000)
     """A window closes at this many objects, and no batch holds more. Above 1000 draws a warning."""
@@ -35,7 +38,7 @@ class BatchSettings(Section):
 class LoadSettings(Section):
     attempts: int = live(200, ge=1, le=1_000_000)
     """Looks at a waiting change in each round."""
-    interval_ms: int = live(100, ge=1)
+    interval_ms: int = live(100, ge=1, le=_HOUR_MS)
     """Time between those looks. Below 100 draws a warning."""
     max_keys_per_second: int = live(10_000, ge=1)
     """Most waiting changes that one worker looks at in a second, so that they cannot flood the source."""
@@ -44,7 +47,7 @@ class LoadSettings(Section):
 class RetrySettings(Section):
     attempts: int = live(10, ge=0, le=1_000_000)
     """Rounds through the retry topic before a dead letter."""
-    interval_ms: int = live(60_000, ge=1)
+    interval_ms: int = live(60_000, ge=1, le=_YEAR_MS)
     """Time between rounds."""
     workers: int = Field(2, ge=0, le=MAX_WORKERS)
     """Partitions that a retrier works on at once; 0 is synchronous."""
@@ -56,7 +59,7 @@ class DeadLetterSettings(Section):
 
 
 class ApplySettings(Section):
-    delay_ms: int = live(0, ge=0)
+    delay_ms: int = live(0, ge=0, le=_YEAR_MS)
     """Hold changes this long before the first look."""
     queue_size: int = Field(10_000, ge=1)
     """Batch messages read but not yet given to a worker."""
@@ -79,7 +82,7 @@ class ApplySettings(Section):
 
 
 class VerifySettings(Section):
-    interval_ms: int = live(3_600_000, ge=0)
+    interval_ms: int = live(3_600_000, ge=0, le=_YEAR_MS)
     """Compare the replica with the source this often, and repair it; 0 turns that off."""
     max_keys_per_second: int = live(10_000, ge=1)
     """Most objects that this background comparison reads in a second."""
@@ -120,6 +123,12 @@ class AgentSettings(Section):
     def _replica_types_exist(self) -> Self:
         if unknown := [name for name in self.replica.types or () if name not in self.types]:
             raise ValueError(f"replica.types names {', '.join(unknown)}, which [types] does not define")
+        return self
+
+    @model_validator(mode="after")
+    def _delays_fit(self) -> Self:
+        if long := [name for name in self.types if self.delay_ms(name) > _YEAR_MS]:
+            raise ValueError(f"types.{long[0]}.delay_ms: input should be less than or equal to {_YEAR_MS}")
         return self
 
     @property

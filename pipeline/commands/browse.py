@@ -1,0 +1,40 @@
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands.text import moment
+
+_LINE_CHARS = 600
+
+
+def browse(
+    queue: Annotated[str, typer.Argument(help="cache-messages, batches, retry, dead-letters, or an extra topic.")],
+    limit: Annotated[int | None, typer.Option(min=1, help="Fewer messages than browse.limit.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="PLACE", help="Where the page before ended.")] = None,
+    replica: Annotated[str | None, typer.Option(metavar="NAME", help="What is pending for another replica.")] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print a page of pending messages, decoded, without consuming them."""
+    from pipeline import browsing, live
+
+    session = open_session(config)
+    most = live.in_force(session).browse.limit
+    if limit is not None and limit > most:
+        print(f"Warning: a page holds at most browse.limit = {most} messages.", file=sys.stderr)
+    page = browsing.page(session, queue, min(limit or most, most), start, replica)
+    if as_json:
+        print_json(page)
+        return
+    for one in page.messages:
+        place = "" if one.partition is None else f"[{one.partition}]@{one.offset}  "
+        text = msgspec.json.encode(one.message).decode() if one.error is None else f"unreadable: {one.error}"
+        rest = " ... (--json has it all)" if len(text) > _LINE_CHARS else ""
+        print(printable(f"{place}{moment(one.at)}  {text[:_LINE_CHARS]}{rest}"))
+    if page.next is not None:
+        print(f"There are more. For the next page, add --from {page.next}")
+    elif not page.messages:
+        print(printable(f"Nothing is pending in {queue}."))
