@@ -1,12 +1,18 @@
 """Follows everything announced so far through the pipeline, for `restock wait` and the reconciler."""
 
+import time
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from db.outbox import Outbox
 from db.settings import TypeSettings
 from db.store import Store
 from schemas.clock import now_ms
+from schemas.errors import Outage
 from topics.cluster import Cluster, Layout
+
+_CHECK_TOPICS_SECONDS = 1.0
+_TOPICS_CHANGED = "the topics have changed, so the offsets to wait for are no longer known"
 
 
 class CatchUp:
@@ -24,9 +30,13 @@ class CatchUp:
     def looked_at(self) -> Iterator[str]:
         """Until every change announced before now has had its first look."""
         yield from self._relayed()
-        layout = self._cluster.layout()
-        yield from self._batched(layout)
-        yield from self._applied(layout)
+        layout, checked_at = self._cluster.layout(), time.monotonic()
+        for waiting_for in chain(self._batched(layout), self._applied(layout)):
+            yield waiting_for
+            if time.monotonic() > checked_at + _CHECK_TOPICS_SECONDS:
+                if self._cluster.layout() != layout:
+                    raise Outage("broker", _TOPICS_CHANGED)
+                checked_at = time.monotonic()
 
     def settled(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
         """Until these types are filled and repaired too, and every such change is settled or a dead letter."""
@@ -59,7 +69,7 @@ class CatchUp:
     def _batched(self, layout: Layout) -> Iterator[str]:
         names = self._cluster.names
         topics = [topic for topic in names.inputs if topic in layout]
-        goals = {topic: self._cluster.ends(topic, range(layout[topic].partitions)) for topic in topics}
+        goals = {topic: self._cluster.written_ends(topic, range(layout[topic].partitions)) for topic in topics}
         for topic, ends in goals.items():
             while True:
                 committed = self._cluster.committed(names.batcher_group, topic, ends)
@@ -82,6 +92,8 @@ class CatchUp:
             identity = self._store.replica.identity()
         while True:
             states = self._store.partitions.states()
+            if states.keys() != self._ends.keys() or states[0].topic_id != topic.id:
+                raise Outage("broker", _TOPICS_CHANGED)
             if not (left := sum(max(0, end - states[number].position) for number, end in self._ends.items())):
                 break
             yield f"{left} batches are not applied"

@@ -35,7 +35,9 @@ class Context:
         self.names = self.cluster.names
         self.sender = Sender(self.cluster.clients)
         self.layout: Layout = {}
-        # Start-up has checked the store and the topics; chores wait for it.
+        # The topics and the live settings are known.
+        self.connected = False
+        # The source and the store have been checked too.
         self.started = False
         # The first fill is complete, and the store holds nothing that the settings exclude.
         self.ready = False
@@ -80,13 +82,21 @@ class Context:
         self._loop.call_soon_threadsafe(keep_first)
 
     def every(
-        self, app: faust.App, seconds: float, chore: Callable[[], object], when: Callable[[], object] = lambda: True
+        self,
+        app: faust.App,
+        seconds: float,
+        chore: Callable[[], object],
+        when: Callable[[], object] = lambda: True,
+        needs_start: bool = True,
     ) -> None:
-        """Run a blocking chore on a Faust timer. An outage or a conflict is left to its next run."""
+        """Run a blocking chore on a Faust timer. An outage or a conflict is left to its next run.
+
+        Without `needs_start` it also runs in a worker that has reached Kafka and still waits for a database.
+        """
         name = chore.__qualname__
 
         async def run() -> None:
-            if not (self.started and when()):
+            if not ((self.started if needs_start else self.connected) and when()):
                 self.vitals.clear(name)
                 return
             try:

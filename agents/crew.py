@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import faust
@@ -51,25 +52,30 @@ class Crew:
         self._definitions = Definitions(app, context) if "applier" in context.roles else None
         self._with_live = with_live
         self._live: Mapping[str, Any] = {}
+        # The replica has run before, so its settings were right once.
+        self._established = False
         context.every(app, 0.5, context.check_ready, when=lambda: context.has_store and not context.ready)
         app.timer(0.5, traced=False)(self._follow_control)
 
     async def start(self) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
         context, began = self.context, time.monotonic()
-        established = False
         while not context.started:
             try:
-                established = await asyncio.to_thread(self._open_store)
-                await asyncio.to_thread(self._connect)
+                await asyncio.to_thread(self._prepare)
                 context.started = True
             except Conflict:
                 continue
             except TypeOutage as mistake:
                 raise Refused(str(mistake)) from None
             except Outage as outage:
-                if established:
+                if outage.part != "broker" and not context.connected:
+                    with suppress(Outage):
+                        await asyncio.to_thread(self._serve_other_replicas)
+                if self._established:
                     context.vitals.report_outage("start", outage)
+                    if context.connected and "batcher" in self.stages:
+                        self.stages["batcher"].feed.start()
                 elif time.monotonic() > began + _FIRST_START_SECONDS:
                     raise Refused(str(outage)) from None
                 await asyncio.sleep(0.5)
@@ -83,27 +89,19 @@ class Crew:
         if self.context.failure.done():
             deadline = 0
         await asyncio.gather(*(stage.drain(deadline) for stage in self.stages.values()))
-        if self.context.started:
-            self.context.started = False
+        if self.context.connected:
+            self.context.connected = self.context.started = False
             await asyncio.to_thread(self.presence.leave)
 
-    def _open_store(self) -> bool:
-        """Whether the replica has been filled before."""
+    def _prepare(self) -> None:
         context = self.context
-        if not context.has_store:
-            return False
-        context.store.migrate()
-        identity = context.store.identity_of(context.settings.replica.name)
-        context.check_ready()
-        return identity is not None and identity.filled
-
-    def _connect(self) -> None:
-        context = self.context
+        if context.has_store:
+            context.store.migrate()
+            self._established |= context.store.identity_of(context.settings.replica.name) is not None
+            context.check_ready()
         if self._definitions is not None:
             self._definitions.check_new()
-        context.layout = context.cluster.ensure_topics()
-        context.control.catch_up()
-        self._take_live_settings()
+        self._connect()
         if context.has_store:
             self.presence.claim(self._topology.adopt_store())
             self._topology.align_store()
@@ -114,8 +112,25 @@ class Crew:
             with context.vitals.surviving(self._definitions.follow.__qualname__):
                 self._definitions.follow()
 
+    def _connect(self) -> None:
+        context = self.context
+        if not context.connected:
+            context.layout = context.cluster.ensure_topics()
+            context.control.catch_up()
+            self._take_live_settings()
+            context.connected = True
+
+    def _serve_other_replicas(self) -> None:
+        """While this replica waits for a database. The others may have no batcher or relay but ours."""
+        context = self.context
+        if not self._established and context.names.control in context.cluster.layout():
+            context.control.catch_up()
+            self._established = context.settings.replica.name in context.control.claims()
+        if self._established:
+            self._connect()
+
     async def _follow_control(self) -> None:
-        if self.context.started:
+        if self.context.connected:
             self.context.control.poll()
             if self._take_live_settings():
                 log.info("Live settings have changed", live=self._live)

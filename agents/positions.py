@@ -1,20 +1,17 @@
 """Where an applier starts reading. The store's position decides, and whatever it cannot reach is a gap."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 import faust
-import structlog
 
 from agents.context import Context
+from agents.gaps import repair_gap
 from agents.lane import Lane
-from agents.rules.retry import repair
 from agents.stage import Stage
 from db.store.partitions import PartitionState
-from schemas.clock import now_ms
 from schemas.waiting import Entry
-
-log = structlog.get_logger()
 
 _BACKLOG = "backlog"
 
@@ -51,12 +48,8 @@ class Positions:
             self._check_backlog()
         start, gap = self._start_and_gap(lane, state)
         if gap is not None:
-            log.warning("The replica has a gap and repairs itself from the source", gap=gap)
-            now, patience = now_ms(), context.settings.patience
-            scans = [
-                scan for name in context.store.partitions.fingerprints() for scan in repair(name, gap, now, patience)
-            ]
-            context.store.partitions.commit(state.stamps, [], Entry(state.number, start, state.seen, scans=scans))
+            commit = partial(context.store.partitions.commit, state.stamps, [])
+            repair_gap(context, gap, lambda scans: commit(Entry(state.number, start, state.seen, scans=scans)))
         lane.topic_id = state.topic_id
         return start
 

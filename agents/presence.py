@@ -6,17 +6,14 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 import faust
-import structlog
 
 from agents.context import Context
-from agents.rules.retry import repair
+from agents.gaps import repair_gap
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.control import HEARTBEAT_INTERVAL_MS, Claim, Heartbeat
 from schemas.errors import Outage, Refused
 from topics.control import control_record
-
-log = structlog.get_logger()
 
 _FORGET_AFTER_MS = 3_600_000
 
@@ -33,7 +30,7 @@ class Presence:
         # Each may add to a heartbeat before it is sent.
         self.contributors: list[Callable[[Heartbeat], None]] = []
         seconds = HEARTBEAT_INTERVAL_MS / 1000
-        context.every(app, seconds, self.send_heartbeat)
+        context.every(app, seconds, self.send_heartbeat, needs_start=False)
         # Apart from the heartbeat, which must go on while the store hangs.
         context.every(app, seconds, self._check_store, when=lambda: context.has_store)
 
@@ -44,7 +41,6 @@ class Presence:
             if rival := self._rival():
                 raise self._name_in_use(rival)
             time.sleep(0.2)
-            context.control.catch_up()
         self._identity, self._file = identity, self._store_file()
         self._note_beat()
         claim = control_record(context.cluster, "replica", identity.name, Claim(identity.store_id, now_ms()))
@@ -85,7 +81,7 @@ class Presence:
         context = self._context
         with suppress(Outage, TimeoutError):
             context.sender.send([control_record(context.cluster, "worker", context.worker_id, None)]).result(1)
-        if self._identity is not None:
+        if self._identity is not None and all(one.cause != "store_down" for one in context.vitals.troubles):
             with suppress(Outage):
                 context.store.replica.forget(context.worker_id)
 
@@ -100,12 +96,7 @@ class Presence:
                 "Start the worker again: it fills or repairs the store from the source."
             )
         if store.replica.beats().get(context.worker_id, 0) < self._beat:
-            reason = "the store was restored while workers ran"
-            log.warning("The replica has a gap and repairs itself from the source", gap=reason)
-            now, patience = now_ms(), context.settings.patience
-            store.errands.order(
-                scan=[s for one in context.settings.held_types for s in repair(one, reason, now, patience)]
-            )
+            repair_gap(context, "the store was restored while workers ran", lambda to: store.errands.order(scan=to))
         self._note_beat()
         if rival := self._rival():
             # The claim decides between two stores. A clone has the same id, and there the older worker stays.

@@ -6,6 +6,7 @@ its own order and asks the other side by id.
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal, Self
 
 import msgspec
@@ -17,6 +18,7 @@ from db.source import Source
 from db.store import Store
 from db.store.objects import Stored
 from schemas.documents import same_document
+from schemas.errors import Outage
 from schemas.limits import MAX_ID_CHARS
 from schemas.objects import Look, Page
 from topics.placement import refreshes_of
@@ -64,6 +66,10 @@ class Reconciler:
         for page in self.scan(type_name):
             count = len(page.look.ids) + len(page.look.failed)
             yield Compared(type_name, count, self._differences(page.look), count)
+        yield from self.extras(type_name)
+
+    def extras(self, type_name: str) -> Iterator[Compared]:
+        """Objects that only the store has."""
         after = None
         while ids := self._store.objects.ids(type_name, after, self._page_objects):
             present = self._source.present(type_name, ids)
@@ -125,7 +131,8 @@ class Spool:
 
     def __init__(self, pages: Iterable[Compared] = ()) -> None:
         self.count = 0
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        with _spooling():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
         for page in pages:
             self.add(page)
 
@@ -133,28 +140,45 @@ class Spool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with _spooling():
+            self._file.close()
 
     def add(self, page: Compared) -> None:
         if page.differences:
             self.count += len(page.differences)
-            self._file.write(msgspec.json.encode(page) + b"\n")
+            page = Compared(page.type, 0, page.differences)
+            with _spooling():
+                self._file.write(msgspec.json.encode(page) + b"\n")
+                self._file.flush()
 
     def __iter__(self) -> Iterator[Compared]:
         self._file.seek(0)
         return (msgspec.json.decode(line, type=Compared) for line in self._file)
 
 
+@contextmanager
+def _spooling() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        detail = f"differences cannot be noted in a temporary file ({error.strerror}). Make room, or set TMPDIR."
+        raise Outage("store", detail) from error
+
+
 def find_drift(
-    reconciler: Reconciler, pages: Iterable[Compared], let_changes_arrive: Callable[[], object]
+    reconciler: Reconciler, pages: Iterable[Compared], let_changes_arrive: Callable[[], bool]
 ) -> Iterator[Compared]:
-    """Yields progress, then drift: the differences that no change on its way can explain."""
+    """Yields progress, then drift: the differences that no change on its way can explain.
+
+    `let_changes_arrive` returns False if no worker runs. Then no look is coming, and every difference is drift.
+    """
     with Spool() as suspects:
         for page in pages:
             suspects.add(page)
             yield Compared(page.type, page.checked, [])
-        if suspects.count:
-            let_changes_arrive()
+        if not (suspects.count and let_changes_arrive()):
+            yield from suspects
+            return
         with Spool(map(reconciler.recheck, suspects)) as remaining:
             # On a busy type, a row can go and come back just as it was between two looks.
             if 0 < remaining.count < suspects.count:

@@ -35,7 +35,7 @@ def add_relay(app: faust.App, context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
-    context.every(app, _POLL_SECONDS, Relay(context).take_turn)
+    context.every(app, _POLL_SECONDS, Relay(context).take_turn, needs_start=False)
 
 
 class Relay:
@@ -67,7 +67,7 @@ class Relay:
         self._has_outbox = self._has_outbox or self._outbox.exists()
         deadline = time.monotonic() + _TURN_SECONDS
         try:
-            while self._has_outbox and self._context.started and time.monotonic() < deadline:
+            while self._has_outbox and self._context.connected and time.monotonic() < deadline:
                 if self._relay_page() < _ROWS_PER_PAGE:
                     return
         except Outage as outage:

@@ -1,8 +1,9 @@
 """Runs the reconciler in the worker that owns partition 0: the first fill, repairs, and the background verify."""
 
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import faust
@@ -18,7 +19,7 @@ from db.outbox import Outbox
 from db.store.errands import DueScan
 from db.store.replica import Identity
 from schemas.clock import now_ms
-from schemas.errors import Conflict, TypeOutage
+from schemas.errors import Conflict, Outage, TypeOutage
 from topics.feed import Place
 
 log = structlog.get_logger()
@@ -77,7 +78,7 @@ class Scanner:
         """No lane runs yet, so pages are written directly, under the stamps of all partitions."""
         stamps = self._store.partitions.stamps()
         fingerprints = self._store.partitions.fingerprints()
-        noted_at = time.monotonic()
+        noted_at, began_empty = time.monotonic(), not self._store.objects.ids(due.type, None, 1)
         for page in self._reconciler.scan(due.type, due.resume_at):
             self._stop_unless_ours()
             require_shape(page.look, fingerprints)
@@ -87,6 +88,10 @@ class Scanner:
             if page.cursor is not None and time.monotonic() > noted_at + 1:
                 self._store.errands.note_progress(due.serials[0], page.cursor)
                 noted_at = time.monotonic()
+        # An earlier pass may have written rows whose deletes have since been lost with the log.
+        for extras in () if began_empty else self._reconciler.extras(due.type):
+            self._stop_unless_ours()
+            self._reconciler.hand_over(due.type, [one.id for one in extras.differences], identity.partitions)
         # A later order may be for a newer shape than the pages before `resume_at` had.
         self._store.errands.finish_scan(due.serials[:1])
         log.info("Filled", type=due.type, objects=progress.done)
@@ -128,13 +133,15 @@ class Scanner:
         except TypeOutage as outage:
             log.warning("The background verify skips a type", reason=str(outage))
 
-    def _let_changes_arrive(self) -> None:
+    def _let_changes_arrive(self) -> bool:
         context = self._context
         self._pause(ANNOUNCE_GRACE_SECONDS)
-        waits: Iterator[str] = CatchUp(context.cluster, self._store, Outbox(context.source.database)).looked_at()
-        # With the batcher or the relay gone this would never end, and repairs matter most then.
-        for _ in zip(range(300), waits, strict=False):
-            self._pause(0.2)
+        waits = CatchUp(context.cluster, self._store, Outbox(context.source.database)).looked_at()
+        # With Kafka, the batcher or the relay gone this would never end, and repairs matter most then.
+        with suppress(Outage):
+            for _ in islice(waits, 300):
+                self._pause(0.2)
+        return True
 
     def _pause(self, seconds: float) -> None:
         time.sleep(seconds)

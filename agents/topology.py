@@ -8,9 +8,10 @@ import structlog
 from msgspec.structs import replace
 
 from agents.context import Context
-from agents.rules.retry import repair
+from agents.gaps import repair_gap
 from db.store.replica import Identity
 from schemas.clock import now_ms
+from schemas.errors import Outage, Refused
 from topics.cluster import Layout
 from topics.placement import partition_of
 
@@ -23,7 +24,7 @@ class Topology:
     def __init__(self, app: faust.App, context: Context, rejoin: Callable[[], None]) -> None:
         self._context = context
         self._rejoin = rejoin
-        context.every(app, _CHECK_SECONDS, self._watch)
+        context.every(app, _CHECK_SECONDS, self._watch, needs_start=False)
         # Apart, so that a store that hangs does not blind the batcher.
         context.every(app, _CHECK_SECONDS, self.align_store, when=lambda: context.has_store)
 
@@ -44,18 +45,24 @@ class Topology:
         if old is None or old.follows(*context.batch_topic, self._input_ids(context.layout)):
             return
         # Asked after reading the store, so that we never undo what a better-informed worker has done.
-        layout = context.cluster.ensure_topics()
+        layout = self._present_layout()
         topic, inputs = layout[context.names.batches], self._input_ids(layout)
         if old.follows(*topic, inputs):
             return
         new = replace(old, topic_id=topic.id, partitions=topic.partitions, input_topics=old.input_topics | inputs)
-        orders = []
-        if reason := self._why_repair(old, new):
-            log.warning("The replica has a gap and repairs itself from the source", gap=reason)
-            now, patience = now_ms(), context.settings.patience
-            names = context.store.partitions.fingerprints()
-            orders = [scan for name in names for scan in repair(name, reason, now, patience)]
-        context.store.replica.follow_topics(old, new, orders, partial(partition_of, partitions=topic.partitions))
+        place = partial(partition_of, partitions=topic.partitions)
+        follow = partial(context.store.replica.follow_topics, old, new, place=place)
+        if gap := self._why_repair(old, new):
+            repair_gap(context, gap, follow)
+        else:
+            follow([])
+
+    def _present_layout(self) -> Layout:
+        try:
+            return self._context.cluster.ensure_topics()
+        except Refused as refusal:
+            # The topic was there when we started, so whoever deleted it may be about to create it again.
+            raise Outage("broker", str(refusal)) from None
 
     def _why_repair(self, old: Identity, new: Identity) -> str | None:
         batches = self._context.names.batches
@@ -68,7 +75,7 @@ class Topology:
 
     def _watch(self) -> None:
         context = self._context
-        old, new = context.layout, context.cluster.ensure_topics()
+        old, new = context.layout, self._present_layout()
         if new == old:
             return
         changed = sorted(name for name in old | new if old.get(name) != new.get(name))

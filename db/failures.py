@@ -44,6 +44,7 @@ _MYSQL_STATEMENT = {1049, 1052, 1054, 1055, 1060, 1064, 1066, 1109, 1111, 1146, 
 _MYSQL_STATEMENT |= {1356, 1412, 1449, 1582, 1630, 1932, 4078}
 _DENIED = {"42501", 1044, 1142, 1143, 1227, 1370}
 _TOO_SLOW = {"55P03", "57014", 1205, 1969, 3024, "SQLITE_INTERRUPT"}
+_MYSQL_NO_SUCH_TABLE = 1146
 _MYSQL_PACKET_TOO_LARGE = 1153
 
 
@@ -55,6 +56,8 @@ def classify(error: Exception, part: Part, where: str) -> Exception:
         return Conflict(text)
     if _is_bad_data(cause):
         return BadData(text)
+    if part == "store" and _is_missing_table(cause):
+        text += ". If it was dropped, drop the other restock_ tables too, and `restock run` fills the store anew."
     return Outage(part, f"{where}: {text}")
 
 
@@ -88,6 +91,12 @@ def _is_wrong_statement(cause: BaseException) -> bool:
     if isinstance(cause, sqlite3.OperationalError):
         return getattr(cause, "sqlite_errorname", "").startswith("SQLITE_ERROR")
     return isinstance(cause, sqlite3.ProgrammingError) or _mysql_code(cause) in _MYSQL_STATEMENT
+
+
+def _is_missing_table(cause: BaseException) -> bool:
+    if isinstance(cause, sqlite3.Error):
+        return str(cause).startswith("no such table")
+    return isinstance(cause, psycopg.errors.UndefinedTable) or _mysql_code(cause) == _MYSQL_NO_SUCH_TABLE
 
 
 def _first_line(cause: BaseException) -> str:

@@ -88,10 +88,10 @@ class Verification:
         unmended = sum(len(self._reconciler.unchanged(page).differences) for page in drift)
         self._report.repaired = drift.count - unmended
 
-    def _let_changes_arrive(self) -> None:
+    def _let_changes_arrive(self) -> bool:
         if not self._has_workers():
             self._report.caveat = "no worker of this replica is running"
-            return
+            return False
         time.sleep(ANNOUNCE_GRACE_SECONDS)
         session, deadline = self._session, time.monotonic() + _CATCH_UP_SECONDS
         try:
@@ -99,10 +99,11 @@ class Verification:
             for waiting_for in waits:
                 if time.monotonic() > deadline:
                     self._report.caveat = waiting_for
-                    return
+                    break
                 time.sleep(0.05)
         except Outage as outage:
             self._report.caveat = str(outage)
+        return True
 
     def _has_workers(self) -> bool:
         return self._session.store.replica.last_beat_at() > now_ms() - SILENCE_MS

@@ -16,6 +16,7 @@ import structlog
 from agents.context import Context, Role
 from agents.crew import Crew
 from agents.settings import MAX_WORKERS
+from pipeline import live
 from pipeline.app import App, listen
 from pipeline.config import Config
 from pipeline.progress import Bar
@@ -34,6 +35,7 @@ def run_worker(config: Config, roles: Collection[Role]) -> NoReturn:
         if config.settings.kafka.bootstrap_servers is None:
             embedded = EmbeddedBroker(config.folder)
             config = config.with_broker(stack.enter_context(embedded.find_or_host()))
+            live.restore(config)
             log.warning("kafka.bootstrap_servers is not set, so the broker is in memory and only for trying things out")
         loop = asyncio.new_event_loop()
         # Threads start on demand. There are enough that calls which hang cannot keep the others waiting.

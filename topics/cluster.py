@@ -90,6 +90,11 @@ class Cluster:
         """The offset after the last record that a consumer can read."""
         return self._offsets(topic, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
+    def written_ends(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+        """Like `ends`, but with what an open transaction still holds back: its own records, and all behind them."""
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        return self._offsets(topic, partitions, latest, IsolationLevel.READ_UNCOMMITTED)
+
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """Only the partitions for which the group has committed."""
         asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
@@ -132,11 +137,17 @@ class Cluster:
         port = next(iter(metadata.brokers.values())).port
         return Topic(f"{metadata.cluster_id}-{port}", len(metadata.topics[name].partitions))
 
-    def _offsets(self, topic: str, partitions: Iterable[int], which: OffsetSpec) -> dict[int, int]:
+    def _offsets(
+        self,
+        topic: str,
+        partitions: Iterable[int],
+        which: OffsetSpec,
+        isolation: IsolationLevel = IsolationLevel.READ_COMMITTED,
+    ) -> dict[int, int]:
         with self.asking():
             answers = self.admin.list_offsets(
                 {TopicPartition(topic, number): which for number in partitions},
-                isolation_level=IsolationLevel.READ_COMMITTED,
+                isolation_level=isolation,
                 request_timeout=self.timeout,
             )
             return {asked.partition: answer.result().offset for asked, answer in answers.items()}

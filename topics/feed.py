@@ -67,13 +67,17 @@ class Feed:
         self._listener = listener
         self._cursors: dict[Place, Cursor | None] = {}
         self._to_seek: set[Place] = set()
+        # Assigned, but the client has not yet shown that it knows where the log ends.
+        self._locating: set[Place] = set()
         self._paused = False
         self._commands: SimpleQueue[Callable[[Consumer], None]] = SimpleQueue()
         self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
         self._thread = Thread(target=self._run, name=group, daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        """Does nothing the second time."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def seek(self, cursor: Cursor) -> None:
         def command(_: Consumer) -> None:
@@ -133,8 +137,9 @@ class Feed:
             # A partition that is being revoked refuses its offset; its next owner repeats a little work.
             with suppress(KafkaException):
                 self._commands.get()(consumer)
-        for place in list(self._to_seek if not self._paused else ()):
-            # It refuses until it has started fetching, so we ask again.
+        # A seek that overtakes the question for the end makes librdkafka ask again, and jump there half a second later.
+        for place in () if self._paused else self._to_seek - self._locating:
+            # If it refuses, we ask again.
             with suppress(KafkaException):
                 if cursor := self._cursors.get(place):
                     consumer.seek(TopicPartition(*place, cursor.offset))
@@ -145,7 +150,7 @@ class Feed:
         self._set_paused(consumer, room == 0)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
-        if not messages and (first := consumer.poll(0.01 if self._to_seek and room else _POLL_SECONDS)) is not None:
+        if not messages and (first := consumer.poll(_POLL_SECONDS)) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
         if not messages:
             return
@@ -186,6 +191,7 @@ class Feed:
                 self._advance(Place(last.topic(), last.partition()), records, last.offset() + 1)
 
     def _advance(self, place: Place, records: Sequence[Record], next_offset: int) -> None:
+        self._locating.discard(place)
         cursor = self._cursors.get(place)
         if cursor is not None and place not in self._to_seek and next_offset > cursor.offset:
             cursor.offset = next_offset
@@ -219,6 +225,7 @@ class Feed:
         for partition in partitions:
             place = Place(partition.topic, partition.partition)
             self._cursors[place] = None
+            self._locating.add(place)
             self._listener.assigned(place)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
