@@ -1,0 +1,121 @@
+"""The source and the stores that the benchmarks copy between."""
+
+import sqlite3
+import uuid
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from pydantic import SecretStr
+
+from db.settings import StoreSettings
+from db.store import Store
+from tests.servers import Postgres
+
+_CREATE = (
+    "CREATE TABLE item (id {integer} PRIMARY KEY, version BIGINT NOT NULL, name TEXT NOT NULL,"
+    " email TEXT NOT NULL, balance BIGINT NOT NULL)"
+)
+_ADD = (
+    "WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
+    " INSERT INTO item SELECT i, 1, 'Customer number ' || i, 'customer' || i || '@example.com', i * 37 % 100000 FROM n"
+)
+
+
+class Sql:
+    """One connection on which each statement commits."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.path = Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite") else None
+        self.connection: Any = (
+            sqlite3.connect(self.path, isolation_level=None, timeout=60, check_same_thread=False)
+            if self.path
+            else psycopg.connect(url, autocommit=True)
+        )
+
+    def __call__(self, statement: str) -> list[Any]:
+        cursor = self.connection.execute(statement)
+        return list(cursor.fetchall()) if cursor.description else []
+
+    def add_items(self, first: int, last: int) -> None:
+        self(_ADD.format(first=first, last=last))
+
+    def versions(self, ids: Sequence[int]) -> dict[int, int]:
+        """Of those objects that this store has."""
+        listed = ",".join(f"'{object_id}'" for object_id in ids)
+        found = self(f"SELECT id, version FROM restock_objects WHERE type = 'item' AND id IN ({listed})")
+        return {int(object_id): version for object_id, version in found}
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Databases:
+    """Makes SQLite files in a folder, or PostgreSQL databases if given a server."""
+
+    def __init__(self, folder: Path, postgres: Postgres | None = None) -> None:
+        self.name = "PostgreSQL" if postgres else "SQLite"
+        self._folder = folder
+        self._postgres = postgres
+        self._sources: dict[int, Sql] = {}
+
+    def shared_source(self, rows: int) -> Sql:
+        """Not to be changed."""
+        if rows not in self._sources:
+            self._sources[rows] = self.source(rows)
+        return self._sources[rows]
+
+    def source(self, rows: int) -> Sql:
+        """Items 0 to `rows`."""
+        source = self._empty()
+        source(_CREATE.format(integer="INTEGER" if source.path else "BIGINT"))
+        source.add_items(0, rows)
+        source("PRAGMA journal_mode = WAL" if source.path else "VACUUM ANALYZE")
+        return source
+
+    def store(self) -> Sql:
+        """Restock's tables, for the peers too."""
+        store = self._empty()
+        with closing(Store(StoreSettings(url=SecretStr(store.url)))) as tables:
+            tables.migrate()
+        if not store.path:
+            # Or one run would pay for flushing the pages of the run before.
+            store("CHECKPOINT")
+        return store
+
+    def drop(self, database: Sql) -> None:
+        database.close()
+        if database.path:
+            for file in self._folder.glob(f"{database.path.name}*"):
+                file.unlink()
+        else:
+            self.shared_source(0)(f"DROP DATABASE {database.url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _empty(self) -> Sql:
+        if self._postgres:
+            return Sql(self._postgres.create_database())
+        return Sql(f"sqlite:///{self._folder}/{uuid.uuid4().hex}.db")
+
+
+def require_equal(source: Sql, store: Sql, last_id: int) -> None:
+    """The store must hold items 1 to `last_id` exactly as the source does. Plain SQL, with none of our code."""
+    columns = ("id", "version", "name", "email", "balance")
+    if source.path:
+        document = ", ".join(f"'{name}', i.{name}" for name in columns)
+        store(f"ATTACH '{source.path}' AS source")
+        [(equal,)] = store(
+            "SELECT count(*) FROM source.item i CROSS JOIN restock_objects o"
+            f" WHERE o.type = 'item' AND o.id = CAST(i.id AS TEXT) AND i.id BETWEEN 1 AND {last_id}"
+            f" AND o.version = i.version AND o.document = json_object({document})"
+        )
+        store("DETACH source")
+        matches = equal == last_id
+    else:
+        digest = "SELECT count(*), sum(jsonb_hash_extended({}, version)::numeric) FROM {} BETWEEN 1 AND {}"
+        in_source = source(digest.format("to_jsonb(item)", "item WHERE id", last_id))
+        matches = in_source == store(digest.format("document", "restock_objects WHERE id::bigint", last_id))
+    if not matches:
+        raise SystemExit(f"{store.url.rpartition('/')[2]} differs from its source, so the run does not count.")
