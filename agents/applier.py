@@ -21,20 +21,22 @@ from agents.turn import REFRESHES_PER_TURN, Outcome, Turns
 from db.store.partitions import PartitionState
 from schemas.clock import now_ms
 from schemas.errors import Unreadable
-from schemas.messages import BatchMessage, Record
+from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Record
 from schemas.single_object import BATCH_MESSAGE
 
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.25
 _MAX_DUE_PAGE = 1000
+_GATHER_MS = 500
+_WARN_EVERY_MS = 60_000
 
 
 @dataclass
 class Pace:
-    """A lane's share of `load.max_keys_per_second` is spent until this time."""
-
+    # The lane's share of `load.max_keys_per_second` is spent until then.
     next_look_at: int = 0
+    gathering_until: int | None = None
 
 
 class Applied(Struct):
@@ -87,6 +89,7 @@ class Applying:
     def __init__(self, app: faust.App, context: Context) -> None:
         self._context = context
         self._turns = Turns(context.source, context.store, lambda: context.settings)
+        self._warned_at = 0
         self._read_size = self._first_read_size = context.settings.apply.read_size
         limits = Limits(
             workers=lambda: context.settings.apply.workers,
@@ -107,6 +110,8 @@ class Applying:
         if lane.cursor is None or self._positions.must_skip(lane):
             await self._positions.place(lane)
             return []
+        if self._gathers(read):
+            return []
         state, outcome = await asyncio.to_thread(self._take_turn, read)
         if outcome is None:
             # The store is not where we left it: it was restored, or follows a new topic.
@@ -116,6 +121,7 @@ class Applying:
 
         entry = outcome.entry
         read.handled = sum(record.offset() < entry.position for record in read.records)
+        self._note_unacked(read)
         if entry.position > lane.next_offset:
             self.stage.seek(lane, entry.position)
         if outcome.batches or entry.position != lane.acknowledged:
@@ -130,6 +136,23 @@ class Applying:
         self._look_again(lane, min(due_times, default=None))
         self._look_again(lane, state.next_due)
         return [Applied(lane.partition, outcome, (time.perf_counter() - started) * 1000)]
+
+    def _gathers(self, read: Read[Pace]) -> bool:
+        """Under a backlog of hot objects, let batches pile up a little, so that one look serves them all."""
+        lane, now = read.lane, now_ms()
+        if read.records and read.records[-1].key() == MORE_OF_THE_SAME and not lane.records and self.stage.room():
+            lane.state.gathering_until = lane.state.gathering_until or now + _GATHER_MS
+            if now < lane.state.gathering_until:
+                lane.rest_until(now + _GATHER_MS // 20)
+                return True
+        lane.state.gathering_until = None
+        return False
+
+    def _note_unacked(self, read: Read[Pace]) -> None:
+        limit, now = self._context.settings.apply.max_unacked, now_ms()
+        if read.records and self.stage.unacked.used >= limit and now > self._warned_at + _WARN_EVERY_MS:
+            self._warned_at = now
+            log.warning("apply.max_unacked is reached; further batches wait for the store", max_unacked=limit)
 
     def _take_turn(self, read: Read[Pace]) -> tuple[PartitionState, Outcome | None]:
         lane, now = read.lane, now_ms()

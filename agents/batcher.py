@@ -17,12 +17,15 @@ from agents.rules.window import Window
 from agents.stage import Limits, Stage
 from schemas.clock import now_ms
 from schemas.errors import Outage
-from schemas.messages import BatchMessage, Record
+from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Record
 from schemas.single_object import BATCH_MESSAGE
 from topics.placement import partitions_of
 from topics.sender import Outgoing
 
 log = structlog.get_logger()
+
+# Changes for each object, past which a backlog is one of hot objects.
+_REPEATING = 1.2
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Filling:
     """A lane's open window."""
 
     window: Window = field(default_factory=Window)
+    changes: int = 0
     objects: int = 0
     announced_at: int = 0
 
@@ -85,12 +89,16 @@ class Batching:
         read.handled = len(read.records)
         settings = self._context.settings.batch
         closes_at = lane.state.window.closes_at(settings.delay_ms, settings.max_size)
+        behind = read.next_offset < lane.cursor.end if lane.cursor else False
+        if closes_at is not None and not behind:
+            # With nothing more to read, time that the first change spent in Kafka counts towards the delay.
+            closes_at = min(closes_at, lane.state.announced_at + settings.delay_ms)
         try:
             await self._intake.post(letters)
             if closes_at is not None and closes_at > now_ms() and not self.stage.draining:
                 lane.wake_at(closes_at)
                 return []
-            sent = [] if closes_at is None else await self._close(lane, read.next_offset - 1)
+            sent = [] if closes_at is None else await self._close(lane, read.next_offset - 1, behind)
         except Outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
             lane.state = Filling()
@@ -107,16 +115,20 @@ class Batching:
             filling.announced_at = timestamp if 0 < timestamp < now else now
         filling.window.add(groups, now)
         filling.objects = len(filling.window)
-        self._changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
+        changes = sum(len(group.ids) for group in groups)
+        filling.changes += changes
+        self._changes_per_record = max(1, changes / len(records))
         return letters
 
-    async def _close(self, lane: Lane[Filling], through: int) -> list[Sent]:
-        records, sent = await asyncio.to_thread(self._encode, lane, through)
+    async def _close(self, lane: Lane[Filling], through: int, behind: bool) -> list[Sent]:
+        repeating = lane.state.changes > _REPEATING * lane.state.objects
+        key = MORE_OF_THE_SAME if behind and repeating else None
+        records, sent = await asyncio.to_thread(self._encode, lane, through, key)
         await self._context.send(records)
         lane.state = Filling()
         return sent
 
-    def _encode(self, lane: Lane[Filling], through: int) -> tuple[list[Outgoing], list[Sent]]:
+    def _encode(self, lane: Lane[Filling], through: int, key: bytes | None) -> tuple[list[Outgoing], list[Sent]]:
         context, filling = self._context, lane.state
         partitions = context.batch_topic.partitions
         place = partial(partitions_of, partitions=partitions)
@@ -127,7 +139,7 @@ class Batching:
                     lane, filling.announced_at, partitions, through if groups is batches[-1] else -1
                 )
                 batch.groups = groups
-                records.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(batch), partition))
+                records.append(Outgoing(context.names.batches, key, BATCH_MESSAGE.encode(batch), partition))
                 sent.append(Sent(batch.id, partition, batch.size, filling.announced_at, filling.window.opened_at or 0))
         return records, sent
 

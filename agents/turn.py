@@ -20,7 +20,7 @@ from schemas.waiting import Entry
 from topics.placement import refreshes_of
 
 # A turn takes no further batch once it has this many objects.
-TURN_OBJECTS = 20_000
+TURN_OBJECTS = 10_000
 # Few enough that a batch that arrives meanwhile hardly waits.
 REFRESHES_PER_TURN = 2_000
 

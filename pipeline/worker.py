@@ -19,6 +19,7 @@ from agents.settings import MAX_WORKERS
 from pipeline import live
 from pipeline.app import App, listen
 from pipeline.config import Config
+from pipeline.interpreter import tune_the_interpreter
 from pipeline.progress import Bar
 from pipeline.web import add_routes
 from schemas.errors import Refused
@@ -37,6 +38,7 @@ def run_worker(config: Config, roles: Collection[Role]) -> NoReturn:
             config = config.with_broker(stack.enter_context(embedded.find_or_host()))
             live.restore(config)
             log.warning("kafka.bootstrap_servers is not set, so the broker is in memory and only for trying things out")
+        tune_the_interpreter()
         loop = asyncio.new_event_loop()
         # Threads start on demand. There are enough that calls which hang cannot keep the others waiting.
         loop.set_default_executor(ThreadPoolExecutor(4 * MAX_WORKERS))

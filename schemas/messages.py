@@ -6,6 +6,9 @@ from msgspec import Struct
 
 Op = Literal["refresh", "create", "update", "delete", "resync"]
 
+# The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
+MORE_OF_THE_SAME = b"more"
+
 
 class Record(Protocol):
     """What we use of a Kafka record."""

@@ -38,6 +38,8 @@ class Cursor:
     place: Place
     # The offset after the last record handed over.
     offset: int
+    # Where the partition ended at the last fetch.
+    end: int = 0
 
 
 class Listener(Protocol):
@@ -156,14 +158,14 @@ class Feed:
             return
         self._listener.got(len(messages))
         if not any(map(Message.error, messages)):
-            self._hand_over(messages)
+            self._hand_over(consumer, messages)
             return
         for error, run in groupby(messages, lambda message: message.error() is not None):
             if error:
                 for event in run:
-                    self._on_event(event)
+                    self._on_event(consumer, event)
             else:
-                self._hand_over(list(run))
+                self._hand_over(consumer, list(run))
 
     def _wait_for_room(self, consumer: Consumer) -> int:
         deadline = time.monotonic() + (0 if self._paused else _PAUSE_AFTER_SECONDS)
@@ -182,28 +184,29 @@ class Feed:
             # We say where to go on, rather than rely on where the client thinks it stopped.
             self._to_seek.update(self._cursors)
 
-    def _hand_over(self, messages: Sequence[Any]) -> None:
+    def _hand_over(self, consumer: Consumer, messages: Sequence[Any]) -> None:
         by_topic = groupby(messages, Message.topic) if len(self._topics) > 1 else [(None, iter(messages))]
         for _, of_topic in by_topic:
             for _, run in groupby(of_topic, Message.partition):
                 records: list[Record] = list(run)
                 last = records[-1]
-                self._advance(Place(last.topic(), last.partition()), records, last.offset() + 1)
+                self._advance(consumer, Place(last.topic(), last.partition()), records, last.offset() + 1)
 
-    def _advance(self, place: Place, records: Sequence[Record], next_offset: int) -> None:
+    def _advance(self, consumer: Consumer, place: Place, records: Sequence[Record], next_offset: int) -> None:
         self._locating.discard(place)
         cursor = self._cursors.get(place)
         if cursor is not None and place not in self._to_seek and next_offset > cursor.offset:
             cursor.offset = next_offset
+            cursor.end = consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
             self._listener.read(cursor, records, next_offset)
 
-    def _on_event(self, event: Message) -> None:
+    def _on_event(self, consumer: Consumer, event: Message) -> None:
         error = event.error()
         assert error is not None
         if error.code() == KafkaError._PARTITION_EOF:
             # A log can end in transaction markers, which are never delivered but must be passed.
             end = cast(Record, event)
-            self._advance(Place(end.topic(), end.partition()), [], end.offset())
+            self._advance(consumer, Place(end.topic(), end.partition()), [], end.offset())
         elif error.code() in _LOST_OFFSET or error.fatal():
             log.warning("The consumer lost its place and joins again", group=self._group, error=error.str())
             self._rejoin.set()

@@ -50,8 +50,7 @@ def encode(records: list[Any], has_json: bool) -> tuple[list[str], dict[int, str
         for at, document in enumerate(documents):
             if (size := len(document.encode())) > MAX_DOCUMENT_BYTES:
                 faults[at] = (
-                    f"the document has {size} bytes, and the limit is {MAX_DOCUMENT_BYTES}. "
-                    "Exclude its largest column."
+                    f"the document has {size} bytes, and the limit is {MAX_DOCUMENT_BYTES}. Exclude its largest column."
                 )
     if has_json:
         for at, document in enumerate(documents):

@@ -152,9 +152,7 @@ def _decimal(text: str, column: Column) -> str:
 
 
 def _boolean(text: str, _column: Column) -> str:
-    return {"true": "true", "t": "true", "1": "true", "false": "false", "f": "false", "0": "false"}[
-        text.lower()
-    ]
+    return {"true": "true", "t": "true", "1": "true", "false": "false", "f": "false", "0": "false"}[text.lower()]
 
 
 def _bytes(text: str, _column: Column) -> str:

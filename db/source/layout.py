@@ -45,9 +45,7 @@ class Layout:
 def read_layout(session: Session, settings: TypeSettings) -> Layout:
     versions = [settings.version] if settings.version else []
     if set(versions) & set(settings.exclude):
-        raise Mismatch(
-            f"`version` needs column {settings.version}, which is excluded. Take it out of `exclude`."
-        )
+        raise Mismatch(f"`version` needs column {settings.version}, which is excluded. Take it out of `exclude`.")
     relation, columns = _read_relation(session, settings, "version", versions)
     for column in relation.key:
         if column.kind in (Kind.FLOAT, Kind.JSON) or not column.identifies:
@@ -71,10 +69,9 @@ def read_layout(session: Session, settings: TypeSettings) -> Layout:
 
 
 def shape_of(type_name: str, settings: TypeSettings, layout: Layout) -> Shape:
-    fields = {column.name: column.kind for column in layout.relation.fields}
-    children = {
-        child.name: tuple(column.name for column in child.relation.fields) for child in layout.children
-    }
+    # A store's integers stop at 63 bits, so its views need a decimal for wider ones.
+    fields = {c.name: Kind.DECIMAL if c.bounds.stop > 2**63 else c.kind for c in layout.relation.fields}
+    children = {child.name: tuple(column.name for column in child.relation.fields) for child in layout.children}
     # Stores keep this digest, and refill when it changes. Add to it only what changes a document.
     facts = [
         _facts(settings, layout.relation),
@@ -156,14 +153,10 @@ def _read_child(session: Session, name: str, settings: TypeSettings, parent: Rel
     child = settings.children[name]
     try:
         if any(column.name == name for column in parent.fields):
-            raise Mismatch(
-                "the document has a column of that name. Rename the children, or exclude the column."
-            )
+            raise Mismatch("the document has a column of that name. Rename the children, or exclude the column.")
         if len(child.on) != len(parent.key):
             key = ", ".join(column.name for column in parent.key)
-            raise Mismatch(
-                f"`on` does not match the parent's key ({key}). Name one column for each of those."
-            )
+            raise Mismatch(f"`on` does not match the parent's key ({key}). Name one column for each of those.")
         relation, _ = _read_relation(session, child, "on", child.on)
     except Mismatch as mismatch:
         raise Mismatch(f"children.{name}: {mismatch}") from None

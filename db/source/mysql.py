@@ -36,9 +36,7 @@ def _shortest_single(value: float) -> float:
     """The shortest number that is the same in single precision."""
     exact = struct.pack("f", value)
     shorter = (float(f"{value:.{digits}g}") for digits in range(6, 10))
-    return next(
-        (number for number in shorter if abs(number) < 3.4e38 and struct.pack("f", number) == exact), value
-    )
+    return next((number for number in shorter if abs(number) < 3.4e38 and struct.pack("f", number) == exact), value)
 
 
 _JSON = Column("", Kind.JSON, convert=each(embed_json))
@@ -126,9 +124,7 @@ class MysqlSession(Session):
         return f"({' OR '.join(ranges)})"
 
     def estimate(self, schema: str | None, name: str) -> int | None:
-        rows = self.fetch(
-            f"SELECT table_rows FROM information_schema.tables WHERE {_THE_TABLE}", [schema, name]
-        )
+        rows = self.fetch(f"SELECT table_rows FROM information_schema.tables WHERE {_THE_TABLE}", [schema, name])
         return rows[0][0] if rows else None
 
     def _literals(self, column: Column, texts: Sequence[str]) -> Sequence[str]:

@@ -95,9 +95,7 @@ class PostgresqlSession(Session):
         return Table(tuple(row[0] for row in rows), tuple(column for _, column in key)) if rows else None
 
     def query_columns(self, relation: str) -> list[str]:
-        return [
-            column.name for column in self._execute(f"SELECT * FROM {relation} t LIMIT 0").description or []
-        ]
+        return [column.name for column in self._execute(f"SELECT * FROM {relation} t LIMIT 0").description or []]
 
     def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
         result = self._execute(f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t LIMIT 0").pgresult
@@ -106,9 +104,7 @@ class PostgresqlSession(Session):
         known = self.notes.setdefault("types", {})
         if unknown := {oid for oid, _ in types} - known.keys():
             known.update((row[0], row[1:]) for row in self.fetch(_TYPES, [_array(list(map(str, unknown)))]))
-        return [
-            _column(name, modifier, *known[oid]) for name, (oid, modifier) in zip(names, types, strict=True)
-        ]
+        return [_column(name, modifier, *known[oid]) for name, (oid, modifier) in zip(names, types, strict=True)]
 
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
         arrays = []

@@ -2,20 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
 
 from db.source import keys
 from db.source.documents import Records, encode
 from db.source.layout import Child, Layout
-from db.source.session import Row, Session
+from db.source.session import Columns, Row, Session, transposed
 from schemas.errors import BadData
-from schemas.objects import Look, Shape
+from schemas.objects import Kind, Look, Shape
 
 # SQLite allows 500 terms in a compound SELECT.
 _PAIRS_PER_STATEMENT = 100
 _MAX_VERSION = 2**63 - 1
+_PLAIN_KINDS = {Kind.INTEGER, Kind.BOOLEAN, Kind.TEXT, Kind.UUID, Kind.DATE, Kind.TIME, Kind.TIMESTAMP}
 
 
 class Reader:
@@ -37,7 +38,9 @@ class Reader:
         version = [session.selected(layout.version)] if layout.version else []
         fields = [session.selected(column) for column in layout.relation.fields]
         selected = list(dict.fromkeys(fields + version + position))
+        self._selected = tuple(selected)
         self._select = ", ".join(selected)
+        self._plain = all(column.kind in _PLAIN_KINDS for column in layout.relation.fields)
         self._select_key = ", ".join(key)
         self._select_position = ", ".join(position)
         self._key_at = list(map(selected.index, key))
@@ -46,12 +49,17 @@ class Reader:
 
     def find(self, session: Session, ids: list[str]) -> Look:
         """Look for well-spelled ids. The result also holds the rows that its aliases lead to."""
-        rows = self._fetch(session, f"SELECT {self._select} {self._from}", ids)
-        look = self._objects(session, rows)
+        parts = [
+            part
+            for among, params in self._conditions(session, ids)
+            if (part := session.fetch_columns(self._selected, f"{self._from} WHERE {among}", params, self._plain))
+        ]
+        values = parts[0] if len(parts) == 1 else [list(chain(*column)) for column in zip(*parts, strict=True)]
+        look = self._objects(session, values)
         missing = set(ids).difference(look.ids, look.failed)
         # The rows that were not asked for under their own spelling show a loose key, too.
         strangers = len(ids) - len(missing) < len(look.ids) + len(look.failed)
-        if missing and rows and (self.layout.loose_key or strangers):
+        if missing and values and (self.layout.loose_key or strangers):
             look.aliases = self._own_spellings(session, list(missing))
             missing -= look.aliases.keys()
         look.absent = list(filter(missing.__contains__, ids)) if missing else []
@@ -60,9 +68,7 @@ class Reader:
     def present(self, session: Session, ids: list[str]) -> list[str]:
         return self._ids(self._fetch(session, f"SELECT {self._select_key} {self._from}", ids))
 
-    def page(
-        self, session: Session, after: Sequence[Any] | None, limit: int
-    ) -> tuple[Look, list[Any] | None]:
+    def page(self, session: Session, after: Sequence[Any] | None, limit: int) -> tuple[Look, list[Any] | None]:
         """The objects after a position, and the next position if more follow."""
         rows = session.fetch(*self._page_statement(session, self._select, after, limit))
         position = None
@@ -71,7 +77,7 @@ class Reader:
             # The extra row stays only to show that the last key matches two rows.
             if position != [rows[limit][at] for at in self._position_at]:
                 rows = rows[:limit]
-        return self._objects(session, rows), position
+        return self._objects(session, transposed(rows)), position
 
     def page_of_ids(
         self, session: Session, after: Sequence[Any] | None, limit: int
@@ -99,20 +105,22 @@ class Reader:
 
     def _fetch(self, session: Session, select: str, ids: list[str], order: str = "") -> list[Row]:
         rows: list[Row] = []
-        for chunk in _chunks(ids, session.keys_per_statement(self.key)):
-            params: list[Any] = []
-            among = session.among(self.key, keys.parts_of(chunk, len(self.key)), params)
+        for among, params in self._conditions(session, ids):
             rows += session.fetch(f"{select} WHERE {among} {order}", params)
         return rows
+
+    def _conditions(self, session: Session, ids: list[str]) -> Iterator[tuple[str, list[Any]]]:
+        for chunk in _chunks(ids, session.keys_per_statement(self.key)):
+            params: list[Any] = []
+            yield session.among(self.key, keys.parts_of(chunk, len(self.key)), params), params
 
     def _ids(self, rows: Sequence[Row]) -> list[str]:
         """Of rows that start with the key."""
         return keys.ids_of(self.key, [list(map(itemgetter(at), rows)) for at in range(len(self.key))])
 
-    def _objects(self, session: Session, rows: Sequence[Row]) -> Look:
-        if not rows:
+    def _objects(self, session: Session, values: Columns) -> Look:
+        if not values:
             return Look(self.shape)
-        values = list(zip(*rows, strict=True))
         ids = keys.ids_of(self.key, [values[at] for at in self._key_at])
         failed = self._id_faults(ids)
         parents = [object_id for object_id in ids if object_id not in failed] if failed else ids
@@ -146,9 +154,7 @@ class Reader:
             raise BadData(f"the version is above {_MAX_VERSION}, which no message or store can hold")
         return list(versions)
 
-    def _children(
-        self, session: Session, child: Child, records: Records, ids: list[str]
-    ) -> dict[str, list[Any]]:
+    def _children(self, session: Session, child: Child, records: Records, ids: list[str]) -> dict[str, list[Any]]:
         # The join leaves it to the database which parent a child has, whatever the types and collations.
         pairs = zip(self.key, child.on, strict=True)
         on = " AND ".join(f"{session.ref(column.name)} = {session.ref(name, 'c')}" for column, name in pairs)
@@ -157,7 +163,7 @@ class Reader:
         order = f"ORDER BY {session.refs(self.key)}, {session.refs(child.relation.key, 'c')}"
         by_parent = defaultdict(list)
         if rows := self._fetch(session, select, ids, order):
-            values = list(zip(*rows, strict=True))
+            values = transposed(rows)
             parents = keys.ids_of(self.key, values[: len(self.key)])
             for parent, record in zip(parents, records.make(values[len(self.key) :]), strict=True):
                 by_parent[parent].append(record)

@@ -10,6 +10,11 @@ from schemas.objects import Kind
 Row = tuple[Any, ...]
 # Turns one column of a result into values that msgspec writes as the document needs them.
 Convert = Callable[[Sequence[Any]], Sequence[Any]]
+Columns = Sequence[Sequence[Any]]
+
+
+def transposed(rows: Sequence[Row]) -> Columns:
+    return list(zip(*rows, strict=True))
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,10 @@ class Session(ABC):
 
     @abstractmethod
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]: ...
+
+    def fetch_columns(self, selected: Sequence[str], rest: str, params: Sequence[Any], plain: bool) -> Columns:
+        """The values of each expression, or nothing if there is no row. `plain` if integers and text are expected."""
+        return transposed(self.fetch(f"SELECT {', '.join(selected)} {rest}", params))
 
     def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         """Like `fetch`, but text that cannot be decoded is no error."""

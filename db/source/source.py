@@ -111,9 +111,7 @@ class Source:
 
     def _refresh(self, type_name: str) -> Reader:
         if type_name not in self._types:
-            raise Refused(
-                f"There is no type {type_name}. Define it under [types.{type_name}] in restock.toml."
-            )
+            raise Refused(f"There is no type {type_name}. Define it under [types.{type_name}] in restock.toml.")
         settings = self._types[type_name]
         try:
             with self._session(type_name) as session:

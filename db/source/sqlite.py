@@ -13,12 +13,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from db.source.session import Column, Row, Session, Table
+from db.source.session import Column, Columns, Row, Session, Table
 from db.source.sqlite_values import ANY_TIME, column_of
 from schemas.objects import Kind
 
 _STEPS_BETWEEN_CHECKS = 100_000
 _decode_integers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]).decode
+_decode_plain = msgspec.json.Decoder(list[int | str | None]).decode
+_NOT_FOR_JSON = ("JSON cannot hold BLOB", "Could not decode to UTF-8", "malformed JSON", "too many")
 _BLOB_ID = re.compile(r"x'((?:[0-9a-f]{2})*)'")
 
 
@@ -36,6 +38,25 @@ class SqliteSession(Session):
             # A statement that failed half-way would keep its snapshot, and its lock.
             cursor.close()
             self.raw.set_progress_handler(None, 0)
+
+    def fetch_columns(self, selected: Sequence[str], rest: str, params: Sequence[Any], plain: bool) -> Columns:
+        """In one step if it can, during which other threads run: sqlite3 takes the GIL back for every row."""
+        inexact: set[Sequence[str]] = self.notes.setdefault("inexact", set())
+        if plain and selected not in inexact:
+            # SQLite's JSON rounds reals and may take a blob for JSON. Any column can hold either.
+            arrays = ", ".join(f"json_group_array({one}), typeof(max({one}))" for one in selected)
+            try:
+                [row] = self.fetch(f"SELECT {arrays} {rest}", params)
+                if "blob" not in row[1::2]:
+                    columns = list(map(_decode_plain, row[::2]))
+                    return columns if columns[0] else ()
+            except msgspec.DecodeError:
+                pass
+            except sqlite3.OperationalError as error:
+                if not str(error).startswith(_NOT_FOR_JSON):
+                    raise
+            inexact.add(selected)
+        return super().fetch_columns(selected, rest, params, plain)
 
     def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         self.raw.text_factory = partial(bytes.decode, errors="surrogateescape")
@@ -74,11 +95,17 @@ class SqliteSession(Session):
         return described[select]
 
     def keys_per_statement(self, key: Sequence[Column]) -> int:
+        if len(key) == 1 and key[0].kind is Kind.INTEGER:
+            # Integers travel as one parameter. Any other id can take three of the 32,766.
+            return 10_000
         # Expressions nest at most 1000 deep, and each OR is a level.
         return 1024 if len(key) == 1 else 500
 
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
         plain = list(map(_plain_values, key, parts))
+        if len(key) == 1 and key[0].kind is Kind.INTEGER and plain[0]:
+            params.append(msgspec.json.encode(plain[0]).decode())
+            return f"{self.refs(key)} IN (SELECT value FROM json_each(?))"
         if len(key) == 1:
             values = plain[0] or [value for text in parts[0] for value in _candidates(key[0], text)]
             return self._one_of(key[0], values, params)
@@ -89,9 +116,7 @@ class SqliteSession(Session):
             # value. A constant has no type. The same goes for collations, so loose keys take the long way.
             return f"(0, {self.refs(key)}) IN (SELECT 0, {picks} FROM json_each(?))"
         rows = [
-            " AND ".join(
-                self._one_of(c, _candidates(c, text), params) for c, text in zip(key, texts, strict=True)
-            )
+            " AND ".join(self._one_of(c, _candidates(c, text), params) for c, text in zip(key, texts, strict=True))
             for texts in zip(*parts, strict=True)
         ]
         return f"({' OR '.join(rows)})"
@@ -119,17 +144,12 @@ class SqliteSession(Session):
         self.fetch("BEGIN")
         try:
             self.fetch(f"CREATE TEMP VIEW restock_described AS {select}")
-            columns = self.fetch(
-                "SELECT name, upper(type) FROM pragma_table_info('restock_described', 'temp')"
-            )
+            columns = self.fetch("SELECT name, upper(type) FROM pragma_table_info('restock_described', 'temp')")
         finally:
             self.raw.rollback()
         # Newer releases of SQLite also say BLOB for a column that was declared without a type.
         origins = self._origins(select) if any(declared == "BLOB" for _, declared in columns) else []
-        return [
-            "" if declared == "BLOB" and not _is_blob(name, origins) else declared
-            for name, declared in columns
-        ]
+        return ["" if declared == "BLOB" and not _is_blob(name, origins) else declared for name, declared in columns]
 
     def _origins(self, select: str) -> list[Row]:
         """The name and declared type of each table's column that a statement reads."""

@@ -49,9 +49,7 @@ def column_of(name: str, declared: str) -> Column:
         Kind.JSON: lambda values: list(map(_json, values)),
     }
     collated = kind in (Kind.TEXT, Kind.ANY)
-    return Column(
-        name, kind, convert=by_kind.get(kind, _finite), collated=collated, loose=kind is Kind.TIMESTAMP
-    )
+    return Column(name, kind, convert=by_kind.get(kind, _finite), collated=collated, loose=kind is Kind.TIMESTAMP)
 
 
 def _finite(values: Sequence[Any]) -> Sequence[Any]:

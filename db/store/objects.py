@@ -1,5 +1,6 @@
 """The objects themselves."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,6 +13,8 @@ from db.store.bulk import among, chunks, upsert_objects
 from db.store.tables import objects, spellings
 from schemas.limits import MAX_ID_CHARS
 from schemas.objects import Look
+
+_TRAILING_ZEROS = re.compile(r"(?:\.0+|(\.\d*[1-9])0+)(?!\d)")
 
 
 class Stored(NamedTuple):
@@ -79,8 +82,10 @@ class Objects:
 
 
 def _fold(object_id: str) -> str:
-    """Drop case, accents and spaces. Folding too much costs a look; too little would miss a delete."""
+    """Drop case, accents, spaces and trailing zeros. Folding too much costs a look; too little would miss a delete."""
     folded = object_id.casefold().replace(" ", "")
+    if "." in folded:
+        folded = _TRAILING_ZEROS.sub(r"\1", folded)
     if not folded.isascii():
         folded = "".join(c for c in unicodedata.normalize("NFKD", folded) if not unicodedata.combining(c))
     return folded[:MAX_ID_CHARS]
