@@ -40,7 +40,7 @@ def beside_a_crowd(site: Site, waiting: int, per_second: int, seconds: int) -> d
         holder("BEGIN")
         holder.add_items(first, first + waiting - 1)
         with Publisher(site.brokers, prefix=run.prefix) as publisher:
-            publisher.publish_many("item", range(first, first + waiting), "create", committed=False)
+            publisher.publish_many("item", range(first, first + waiting), "create")
         eventually(lambda: run.store("SELECT count(*) FROM restock_waiting")[0][0] >= waiting, 300, run.logs)
         crowded = _stream(site, run, source, 10**8, per_second, seconds, check=False)
         holder("COMMIT")

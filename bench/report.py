@@ -50,7 +50,7 @@ def plot(rates: dict[str, dict[str, float]]) -> str:
             )
         y += 6
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{y + 34}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="700" height="{y + 34}" style="font: 13px sans-serif">'
         '<rect width="100%" height="100%" fill="white"/>\n'
         + "\n".join(parts)
         + f'\n<text x="178" y="{y + 22}" fill="#57606a">changes a second, more is better</text></svg>\n'
