@@ -62,7 +62,7 @@ def acls(settings: KafkaSettings) -> list[Acl]:
 def differences(cluster: Cluster) -> list[Difference]:
     layout, specs = cluster.layout(), cluster.names.specs()
     configs = _configs(cluster, [spec.name for spec in specs if spec.name in layout])
-    found = []
+    found: list[Difference] = []
     for spec in specs:
         if spec.name in layout:
             found += _compare(spec, layout[spec.name].partitions, configs[spec.name])
