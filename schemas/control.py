@@ -15,6 +15,51 @@ class Trouble(Struct):
     since: int
 
 
+class QueueLoad(Struct, omit_defaults=True):
+    """One worker's part in one queue, over the last few seconds."""
+
+    read_per_second: float = 0
+    completed_per_second: float = 0
+    workers_active: int = 0
+    workers_max: int = 0
+    wait_seconds: float = 0
+    # How long a record is meant to wait there.
+    delay_ms: int = 0
+    # The flow limits that it is at, by setting, and since when.
+    at_limit: dict[str, int] = {}
+
+
+class Batching(Struct, omit_defaults=True):
+    """What one batcher has sent in the last few seconds."""
+
+    batches: int = 0
+    objects: int = 0
+    # Batches from windows that were closed by their size.
+    full: int = 0
+    since: int = 0
+
+
+class StoreFigures(Struct, omit_defaults=True):
+    at: int
+    waiting: int = 0
+    retrying: int = 0
+    # Of the oldest change that is waiting or retrying.
+    waiting_since: int | None = None
+    dead: int = 0
+    dead_since: int | None = None
+    drift: int = 0
+    filled: bool = True
+    # What is being compared with the source, and why.
+    resync: str | None = None
+    resync_since: int | None = None
+
+
+class OutboxFigures(Struct):
+    at: int
+    rows: int
+    oldest_ms: int
+
+
 class Heartbeat(Struct):
     worker: str
     at: int
@@ -30,6 +75,13 @@ class Heartbeat(Struct):
     # The types that its replica holds.
     types: list[str] = []
     troubles: list[Trouble] = []
+    # A digest of each type's table, key and version, on which batchers and all replicas must agree.
+    keys: dict[str, str] = {}
+    queues: dict[str, QueueLoad] = {}
+    batching: Batching | None = None
+    unreadable_records: int | None = None
+    store: StoreFigures | None = None
+    outbox: OutboxFigures | None = None
 
     @property
     def holds(self) -> dict[str, str]:

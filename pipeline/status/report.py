@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Severity = Literal["problem", "notice"]
 QueueName = Literal["outbox", "cache-messages", "batches", "retry"]
+ReplicaState = Literal["current", "behind", "filling", "resyncing", "paused", "stopped", "unknown"]
 
 
 class Finding(Struct):
@@ -40,7 +41,7 @@ class Queue(Struct):
 
 class Replica(Struct):
     name: str
-    state: Literal["current", "behind", "filling", "resyncing", "paused", "stopped", "unknown"]
+    state: ReplicaState
     # Live processes that apply its batches.
     workers: int
     # Batch messages not yet applied.

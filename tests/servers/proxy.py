@@ -1,4 +1,4 @@
-"""A loopback TCP proxy, which gives one test an outage of a database that other tests share."""
+"""A loopback TCP proxy, which gives one test an outage or a slow link to a server that other tests share."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ class Proxy:
         self._listener = None
         self._connections = set()
         self._flowing = asyncio.Event()
+        # Seconds by which each answer of the server is held back.
+        self.delay = 0.0
 
     def cut(self):
         """Close every connection and refuse new ones, like a server that has crashed."""
@@ -79,15 +81,32 @@ class Proxy:
         with contextlib.suppress(OSError):
             from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
             try:
-                await asyncio.gather(self._copy(from_client, to_server), self._copy(from_server, to_client))
+                await asyncio.gather(self._copy(from_client, to_server), self._copy(from_server, to_client, True))
             finally:
                 to_server.transport.abort()
 
-    async def _copy(self, reader, writer):
+    async def _copy(self, reader, writer, answers=False):
         with contextlib.suppress(OSError):
             while data := await reader.read(65536):
+                if answers and self.delay:
+                    await asyncio.sleep(self.delay)
                 await self._flowing.wait()
-                writer.write(data)
+                writer.write(self._rewrite(data) if answers else data)
                 await writer.drain()
         await self._flowing.wait()
         writer.close()
+
+    def _rewrite(self, answer):
+        return answer
+
+
+class KafkaProxy(Proxy):
+    """Serves a broker at `proxy.bootstrap_servers`, and advertises itself so that clients do not go around it."""
+
+    def __init__(self, bootstrap_servers):
+        super().__init__(f"kafka://{bootstrap_servers}")
+        self.bootstrap_servers = f"127.0.0.1:{self.port}"
+
+    def _rewrite(self, answer):
+        host = self._target.host.encode()
+        return answer.replace(host + self._target.port.to_bytes(4, "big"), host + self.port.to_bytes(4, "big"))

@@ -1,0 +1,1 @@
+"""The metrics: one catalogue, the meters that feed it, and its text for Prometheus."""

@@ -1,0 +1,74 @@
+"""The catalogue's values at one scrape. It reads only memory."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
+
+from agents.crew import Crew
+from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS, Metric
+from pipeline.metrics.meters import Meters
+from pipeline.metrics.sampler import Sampler
+from pipeline.status.facts import QUEUE_OF_ROLE
+from pipeline.status.reporter import Reporter
+
+Sample = tuple[Metric, tuple[str, ...], float]
+
+
+class WorkerCollector(Collector):
+    def __init__(self, crew: Crew, meters: Meters, sampler: Sampler, reporter: Reporter) -> None:
+        self._crew, self._meters, self._sampler, self._reporter = crew, meters, sampler, reporter
+        self._replica = crew.context.settings.replica.name
+
+    def collect(self) -> Iterator[Family]:
+        values: dict[Metric, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for metric, labels, value in (*self._of_queues(), *self._of_roles(), *self._of_report()):
+            values[metric][labels] = value
+        for metric, samples in values.items():
+            kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+            family = kind(metric.series, metric.meaning, labels=metric.labels)
+            for labels, value in samples.items():
+                family.add_metric(labels, value)
+            yield family
+        if "batcher" in self._meters.queues:
+            bounds = [*(str(float(bound)) for bound in BATCH_SIZE_BUCKETS), "+Inf"]
+            buckets = list(zip(bounds, accumulate(self._meters.batch_sizes), strict=True))
+            sizes = Metric.BATCH_SIZE
+            yield HistogramMetricFamily(sizes.series, sizes.meaning, buckets, self._meters.objects_sent)
+
+    def _of_queues(self) -> Iterator[Sample]:
+        for role, meter in self._meters.queues.items():
+            queue, stage = (QUEUE_OF_ROLE[role],), meter.stage
+            yield Metric.QUEUED, queue, stage.records_read
+            yield Metric.COMPLETED, queue, stage.records_handled
+            yield Metric.DEPTH, queue, meter.depth
+            yield Metric.WORKERS_ACTIVE, queue, stage.workers.used
+            yield Metric.WORKERS_MAX, queue, stage.workers.limit()
+            yield Metric.WAIT, queue, meter.wait_seconds
+
+    def _of_roles(self) -> Iterator[Sample]:
+        meters, replica = self._meters, (self._replica,)
+        if "batcher" in meters.queues:
+            yield Metric.DEAD_LETTERS, ("",), self._crew.reminder.records
+        if "retrier" in meters.queues:
+            yield Metric.RETRIES, replica, meters.retries
+        if "applier" in meters.queues:
+            yield from ((Metric.CHANGES, (op, *replica), count) for op, count in meters.changes.items())
+            yield Metric.LOOKS, replica, meters.looks
+            yield Metric.GIVEN_UP, replica, meters.given_up
+            staleness = self._reporter.staleness_seconds()
+            yield Metric.STALENESS, replica, math.nan if staleness is None else staleness
+        if store := self._sampler.store:
+            yield Metric.WAITING, replica, store.waiting
+            yield Metric.DEAD_LETTERS, replica, store.dead
+            yield Metric.DRIFT, replica, store.drift
+
+    def _of_report(self) -> Iterator[Sample]:
+        if report := self._reporter.last:
+            yield Metric.HEALTHY, (), report.healthy
+            yield from ((Metric.BACKLOG, (queue.name, queue.replica or ""), queue.depth) for queue in report.queues)
+            yield from ((Metric.FINDING, (one.cause, one.severity, one.replica or ""), 1) for one in report.findings)

@@ -1,0 +1,141 @@
+"""Counts what the agents yield, once for each batch or turn, and adds each queue's load to the heartbeat."""
+
+from bisect import bisect_left
+from collections import Counter, deque
+from hashlib import blake2b
+from statistics import fmean
+from typing import Any
+
+import faust
+
+from agents.applier import Applied
+from agents.batcher import Sent
+from agents.crew import Crew
+from agents.intake import known_types
+from agents.stage import Stage
+from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
+from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS
+from schemas.clock import now_ms
+from schemas.control import HEARTBEAT_INTERVAL_MS, Batching, Heartbeat, QueueLoad
+from schemas.messages import RetryMessage
+from topics.budget import Budget
+
+_QUEUE_SIZES = {"batcher": "batch.queue_size", "applier": "apply.queue_size"}
+
+
+class QueueMeter:
+    def __init__(self, stage: Stage[Any]) -> None:
+        self.stage = stage
+        self._waits_ms: deque[float] = deque(maxlen=100)
+        # The time, and the records read and handled, at each recent heartbeat.
+        self._marks = deque([(now_ms(), 0, 0)], maxlen=RECENT_MS // HEARTBEAT_INTERVAL_MS + 1)
+        # When each flow limit was first and last reached.
+        self._reached: dict[str, tuple[int, int]] = {}
+
+    @property
+    def depth(self) -> int:
+        return self.stage.queued.used + self.stage.unacked.used
+
+    @property
+    def wait_seconds(self) -> float:
+        return fmean(self._waits_ms.copy() or [0]) / 1000
+
+    def note_wait(self, wait_ms: float) -> None:
+        self._waits_ms.append(max(0, wait_ms))
+
+    def note_limit(self, setting: str, now: int) -> None:
+        first, last = self._reached.get(setting, (0, 0))
+        self._reached[setting] = first if now - last < RECENT_MS else now, now
+
+    def load(self, delay_ms: int, now: int) -> QueueLoad:
+        stage = self.stage
+        # A retrier is meant to sit on what it has read.
+        if stage.name in _QUEUE_SIZES:
+            budgets = {_QUEUE_SIZES[stage.name]: stage.queued, "flow.max_bytes": stage.bytes}
+            if stage.name == "applier":
+                budgets["apply.max_unacked"] = stage.unacked
+            for setting in (setting for setting, budget in budgets.items() if _is_nearly_full(budget)):
+                self.note_limit(setting, now)
+        self._marks.append((now, stage.records_read, stage.records_handled))
+        then, read, handled = self._marks[0]
+        seconds = max(now - then, HEARTBEAT_INTERVAL_MS) / 1000
+        return QueueLoad(
+            read_per_second=round((stage.records_read - read) / seconds, 2),
+            completed_per_second=round((stage.records_handled - handled) / seconds, 2),
+            workers_active=stage.workers.used,
+            workers_max=stage.workers.limit(),
+            wait_seconds=round(self.wait_seconds, 3),
+            delay_ms=delay_ms,
+            at_limit={name: first for name, (first, last) in self._reached.copy().items() if now - last < RECENT_MS},
+        )
+
+
+class Meters:
+    """The sinks run on the event loop, and the heartbeat reads from a thread."""
+
+    def __init__(self, app: faust.App, crew: Crew) -> None:
+        self.queues = {role: QueueMeter(stage) for role, stage in crew.stages.items()}
+        self.changes: Counter[str] = Counter(dict.fromkeys(("create", "update", "delete", "refresh"), 0))
+        self.looks = self.retries = self.given_up = self.objects_sent = 0
+        # Batches in each bucket, and one more for those above the last.
+        self.batch_sizes = [0] * (len(BATCH_SIZE_BUCKETS) + 1)
+        self._crew, self._context = crew, crew.context
+        # For each recent window, by when it opened and was announced: when it was sent, its batches, its objects.
+        self._windows: dict[tuple[int, int], tuple[int, int, int]] = {}
+        self._keys = {
+            name: blake2b(repr((one.table, one.key, one.version)).encode(), digest_size=4).hexdigest()
+            for name, one in known_types(crew.context.settings).items()
+        }
+        sinks: dict[str, Any] = {"batcher": self._on_sent, "applier": self._on_applied, "retrier": self._on_retry}
+        for role in crew.stages:
+            app.agents[role].add_sink(sinks[role])
+        crew.presence.contributors.append(self._contribute)
+
+    def _on_sent(self, sent: Sent) -> None:
+        now, window = now_ms(), (sent.opened_at, sent.announced_at)
+        self.batch_sizes[bisect_left(BATCH_SIZE_BUCKETS, sent.objects)] += 1
+        self.objects_sent += sent.objects
+        self.queues["batcher"].note_wait(now - sent.announced_at - self._context.settings.batch.delay_ms)
+        _, batches, objects = self._windows.get(window, (0, 0, 0))
+        self._windows[window] = now, batches + 1, objects + sent.objects
+
+    def _on_applied(self, applied: Applied) -> None:
+        outcome, meter, settings, now = applied.outcome, self.queues["applier"], self._context.settings, now_ms()
+        self.looks += outcome.objects
+        self.given_up += sum(one.queue == "dead-letters" and one.value is not None for one in outcome.entry.outbound)
+        for batch in outcome.batches:
+            meter.note_wait(now - applied.took_ms - batch.announced_at - settings.batch.delay_ms)
+            for group in batch.groups:
+                self.changes[group.op] += len(group.ids) or 1
+        if len(outcome.batches) >= settings.apply.max_unacked:
+            meter.note_limit("apply.max_unacked", now)
+
+    def _on_retry(self, alarm: RetryMessage) -> None:
+        self.retries += len(alarm.ids)
+        due_at = min(alarm.due_at, alarm.parked_at + self._context.settings.retry.interval_ms)
+        self.queues["retrier"].note_wait(now_ms() - due_at)
+
+    def _contribute(self, heartbeat: Heartbeat) -> None:
+        settings, now = self._context.settings, heartbeat.at
+        delays_ms = {"batcher": settings.batch.delay_ms, "applier": 0, "retrier": settings.retry.interval_ms}
+        heartbeat.keys = self._keys
+        heartbeat.queues = {QUEUE_OF_ROLE[role]: one.load(delays_ms[role], now) for role, one in self.queues.items()}
+        if "batcher" in self.queues:
+            heartbeat.batching = self._recent_batching(settings.batch.max_size, now)
+            heartbeat.unreadable_records = self._crew.reminder.records
+
+    def _recent_batching(self, max_size: int, now: int) -> Batching:
+        recent = Batching()
+        for window, (sent_at, batches, objects) in self._windows.copy().items():
+            if now - sent_at > RECENT_MS:
+                del self._windows[window]
+                continue
+            recent.since = recent.since or sent_at
+            recent.batches += batches
+            recent.objects += objects
+            recent.full += batches if objects >= max_size else 0
+        return recent
+
+
+def _is_nearly_full(budget: Budget) -> bool:
+    return budget.used >= NEARLY_ALL * budget.limit()

@@ -1,0 +1,179 @@
+"""From facts to findings. A symptom is left out when a finding before it explains it."""
+
+from collections.abc import Iterator, Set
+
+from pipeline.status.facts import LATE_MS, NEARLY_ALL, QUEUE_OF_ROLE, SLOW_MS, Facts
+from pipeline.status.report import Finding, Severity
+
+# Fewer recent batches than this say nothing about their usual size.
+_ENOUGH_BATCHES = 10
+_TINY_OBJECTS = 2
+
+ACTIONS = {
+    "broker_down": "Start the brokers, or correct kafka.bootstrap_servers and [kafka.client]. Work resumes by itself.",
+    "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
+    "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
+    "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
+    "no_consumer": "Start `restock run` with that role. If the replica is gone for good: `restock replica retire`.",
+    "slow_consumer": "Look for slow statements in the source and the store. Then raise apply.workers, or add workers.",
+    "relay_stalled": "Start `restock run --role relay` on the primary source. If one runs, read its log.",
+    "config_mismatch": "Give these workers the same [types], and restart those that differ.",
+    "backlog_limit": 'Mend what holds the replica back, or raise the limit. With on_overflow = "resync" it skips.',
+    "dead_letters": "Read the reasons with `restock dlq list`, mend them, then `restock dlq replay` or `discard`.",
+    "waiting": "Look for an open transaction in the source. `restock explain TYPE ID` says what an object waits for.",
+    "resyncing": "Nothing: it ends by itself. Until then the replica may lack objects or hold old ones.",
+    "queue_full": "Nothing is lost: the rest waits in Kafka. Raise the limit only if the workers are not busy.",
+    "unacked_limit": "If the store keeps up, allow more with `restock config set apply.max_unacked N`.",
+    "batches_full": "Nothing, while the replicas keep up. If they do not, add workers or raise batch.max_size.",
+    "batches_tiny": "Gather more changes in each batch with `restock config set batch.delay_ms N`.",
+}
+_OF_ALL_REPLICAS = ("broker_down", "broker_slow")
+_SLOW_ACTIONS = {
+    "batcher": "Add workers with the batcher role, up to one for each partition, or pack more ids in a message.",
+    "retrier": "Look for slow statements in the store, and read the retrier's log.",
+}
+
+Named = Set[tuple[str, str | None]]
+
+
+def diagnose(facts: Facts) -> list[Finding]:
+    """One finding for each cause, replica and detail, problems first."""
+    findings = list(_broker(facts))
+    for finding in sorted(_troubles(facts), key=lambda one: one.since):
+        if not any((one.cause, one.replica) == (finding.cause, finding.replica) for one in findings):
+            findings.append(finding)
+    for rule in (_mismatches, _absent, _stores, _relay, _slow, _limits, _batch_sizes):
+        findings += list(rule(facts, {(one.cause, one.replica) for one in findings}))
+    return sorted(findings, key=lambda one: one.severity != "problem")
+
+
+def _found(cause: str, since: int, detail: str, replica: str | None = None, severity: Severity = "problem") -> Finding:
+    return Finding(cause, severity, since, detail, ACTIONS[cause], replica)
+
+
+def _has(named: Named, *causes: str) -> bool:
+    return any(cause in causes for cause, _ in named)
+
+
+def _broker(facts: Facts) -> Iterator[Finding]:
+    since = min((one.since for one in facts.own_troubles if one.cause == "broker_down"), default=facts.at)
+    if facts.round_trip_ms is not None and facts.round_trip_ms >= SLOW_MS:
+        yield _found("broker_slow", since, f"The quickest round trip to Kafka took {facts.round_trip_ms:.0f} ms.")
+    elif facts.broker_silent:
+        yield _found("broker_slow", since, f"Kafka accepts connections, but is not answering: {facts.broker_error}")
+    elif facts.broker_error is not None:
+        yield _found("broker_down", since, facts.broker_error)
+
+
+def _troubles(facts: Facts) -> Iterator[Finding]:
+    slow_broker = any(one.cause == "broker_slow" for one in _broker(facts))
+    for trouble, replica in facts.troubles():
+        # Flow limits come with the queues' figures. A cause of a newer release has no action here.
+        if trouble.cause in ("unacked_limit", "queue_full") or (slow_broker and trouble.cause == "broker_down"):
+            continue
+        action = ACTIONS.get(trouble.cause, "Read the worker's log.")
+        concerns = None if trouble.cause in _OF_ALL_REPLICAS else replica
+        yield Finding(trouble.cause, "problem", trouble.since, trouble.detail, action, concerns)
+
+
+def _mismatches(facts: Facts, named: Named) -> Iterator[Finding]:
+    for replica in facts.replicas:
+        appliers = sorted(facts.live("applier", replica), key=lambda beat: beat.started_at)
+        if not appliers or ("config_mismatch", replica) in named:
+            continue
+        newest = appliers[-1]
+        quarrels = [
+            (other, [name for name in other.holds | newest.holds if other.holds.get(name) != newest.holds.get(name)])
+            for other in appliers
+        ] + [
+            (batcher, [name for name in newest.types if batcher.keys.get(name) != newest.keys.get(name)])
+            for batcher in facts.live("batcher")
+        ]
+        for other, types in [quarrel for quarrel in quarrels if quarrel[1]][:1]:
+            detail = f"Workers {newest.worker} and {other.worker} disagree about {', '.join(sorted(types))}."
+            yield _found("config_mismatch", max(newest.started_at, other.started_at), detail, replica)
+
+
+def _absent(facts: Facts, named: Named) -> Iterator[Finding]:
+    # While Kafka fails, silence says nothing about a worker.
+    if facts.heartbeats is None or facts.broker_error is not None:
+        return
+    if not facts.replicas and facts.live("batcher"):
+        yield _found("no_consumer", facts.at, "No applier has run yet, so there is no replica.")
+    for role, replica in facts.readers():
+        store = facts.store(replica) if replica else None
+        if facts.live(role, replica) or (role == "retrier" and not (store and store.retrying)):
+            continue
+        standing = facts.standings.get((role, replica))
+        last_seen = max((beat.at for beat in facts.known(role, replica)), default=None)
+        since = last_seen or (standing and standing.oldest_at) or facts.at
+        pending = f"; {standing.depth} pending in {QUEUE_OF_ROLE[role]}" if standing else ""
+        # An applier starts an overdue round itself.
+        severity: Severity = "notice" if role == "retrier" else "problem"
+        yield _found("no_consumer", since, f"No {role} is running{pending}.", replica, severity)
+
+
+def _stores(facts: Facts, named: Named) -> Iterator[Finding]:
+    if records := facts.dead_letters(None):
+        yield _found("dead_letters", facts.at, f"Unreadable records: {records}.")
+    for replica in facts.replicas:
+        store = facts.store(replica)
+        if dead := facts.dead_letters(replica):
+            yield _found(
+                "dead_letters", (store and store.dead_since) or facts.at, f"Objects given up on: {dead}.", replica
+            )
+        if store is None:
+            continue
+        if store.resync or not store.filled:
+            doing = "Repairing from the source" if store.filled else "Filling for the first time"
+            detail = f"{doing} ({store.resync})." if store.resync else f"{doing}."
+            yield _found("resyncing", store.resync_since or store.at, detail, replica, "notice")
+        if store.waiting_since is not None and store.at - store.waiting_since >= SLOW_MS:
+            detail = f"Changes that are not settled yet: {store.waiting}, with {store.retrying} between retry rounds."
+            yield _found("waiting", store.waiting_since, detail, replica, "notice")
+
+
+def _relay(facts: Facts, named: Named) -> Iterator[Finding]:
+    outbox = facts.outbox()
+    if outbox and outbox.oldest_ms >= LATE_MS and not _has(named, "source_down", *_OF_ALL_REPLICAS):
+        why = "The relay is not keeping up" if facts.live("relay") else "No relay is running"
+        detail = f"{why}: {outbox.rows} in the outbox, the oldest for {outbox.oldest_ms / 1000:.0f} s."
+        yield _found("relay_stalled", outbox.at - outbox.oldest_ms, detail)
+
+
+def _slow(facts: Facts, named: Named) -> Iterator[Finding]:
+    for (role, replica), standing in sorted(facts.standings.items(), key=str):
+        loads, store = facts.loads(role, replica), facts.store(replica) if replica else None
+        paused = replica is not None and {("store_down", replica), ("source_down", replica)} & named
+        if not loads or paused or (store and not store.filled) or _has(named, *_OF_ALL_REPLICAS):
+            continue
+        due_at = (standing.oldest_at or facts.at) + max(load.delay_ms for load in loads)
+        if facts.age_ms(due_at) >= LATE_MS:
+            detail = (
+                f"The {role} is running but late: {standing.depth} pending in {QUEUE_OF_ROLE[role]}, the oldest for "
+                f"{facts.age_ms(standing.oldest_at) / 1000:.0f} s; it completes "
+                f"{sum(load.completed_per_second for load in loads):.1f} a second."
+            )
+            action = _SLOW_ACTIONS.get(role, ACTIONS["slow_consumer"])
+            yield Finding("slow_consumer", "problem", due_at, detail, action, replica)
+
+
+def _limits(facts: Facts, named: Named) -> Iterator[Finding]:
+    for role, replica in facts.readers():
+        reached = sorted(pair for load in facts.loads(role, replica) for pair in load.at_limit.items())
+        for setting, since in dict(reversed(reached)).items():
+            cause = "unacked_limit" if setting == "apply.max_unacked" else "queue_full"
+            yield _found(cause, since, f"The {role} is at or near {setting}.", replica, "notice")
+
+
+def _batch_sizes(facts: Facts, named: Named) -> Iterator[Finding]:
+    batches, objects, full, since = facts.batching()
+    if batches < _ENOUGH_BATCHES:
+        return
+    if full >= NEARLY_ALL * batches:
+        detail = f"{full} of the last {batches} batches came from windows that reached batch.max_size."
+        yield _found("batches_full", since, detail, severity="notice")
+    # Tiny batches are right for a trickle. They cost something only when a replica cannot keep up with them.
+    elif objects <= _TINY_OBJECTS * batches and any(cause == "slow_consumer" and name for cause, name in named):
+        detail = f"The last {batches} batches held {objects} objects in all, and each batch costs a transaction."
+        yield _found("batches_tiny", since, detail, severity="notice")

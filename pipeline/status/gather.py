@@ -1,0 +1,147 @@
+"""Gathers the facts, all at once and against a deadline, so that a part that hangs costs seconds."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from functools import partial
+from threading import Thread
+
+from msgspec.structs import replace
+
+from db.store import Store
+from pipeline.session import Session
+from pipeline.status.facts import RECENT_MS, SLOW_MS, Facts
+from pipeline.status.probes import read_outbox, read_store
+from schemas.clock import now_ms
+from schemas.control import Trouble
+from schemas.errors import Outage
+from topics.cluster import Layout
+from topics.control import Control
+from topics.survey import Survey
+
+_REQUEST_SECONDS = 4.0
+_DEADLINE_SECONDS = 6.0
+_MOST_LETTERS_READ = 20_000
+
+
+def gather(session: Session) -> Facts:
+    """For the command: Kafka, and the source and the store if the settings name them."""
+    facts, started = Facts(now_ms(), own_replica=session.settings.replica.name), time.monotonic()
+
+    def survey() -> Survey:
+        session.cluster.timeout = _REQUEST_SECONDS
+        return Survey(session.cluster)
+
+    probes = {"source": _begin(partial(_probe_source, session, facts))}
+    probes["store"] = _begin(partial(_probe_store, session, facts))
+    found = gather_kafka(facts, survey, None)
+    wait(probes.values(), started + _REQUEST_SECONDS - time.monotonic())
+    troubles = []
+    for part, probe in probes.items():
+        try:
+            probe.result(0)
+        except Outage as outage:
+            troubles.append(Trouble(f"{part}_down", str(outage), facts.at))
+        except TimeoutError:
+            troubles.append(Trouble(f"{part}_down", f"{part}.url gave no answer in {_REQUEST_SECONDS:g} s", facts.at))
+    return replace(found, own_troubles=troubles, own_store=facts.own_store, own_outbox=facts.own_outbox)
+
+
+def gather_kafka(facts: Facts, survey: Callable[[], Survey], control: Control | None) -> Facts:
+    """Adds Kafka's part. A worker gives the control topic that it follows already."""
+    try:
+        _begin(partial(_ask_kafka, facts, survey, control)).result(_DEADLINE_SECONDS)
+    except Outage as outage:
+        facts.broker_error = str(outage)
+    except TimeoutError:
+        facts.broker_error, facts.broker_silent = f"Kafka's answers took more than {_DEADLINE_SECONDS:g} s", True
+    # A copy, because answers may still arrive.
+    return replace(facts, standings=dict(facts.standings), written_per_second=dict(facts.written_per_second))
+
+
+def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control | None) -> None:
+    survey = make_survey()
+    _time_round_trip(facts, survey)
+    layout, names = survey.cluster.layout(), survey.cluster.names
+    _read_control(facts, survey, layout, control)
+    topics = {"batcher": names.inputs, "applier": [names.batches], "retrier": [names.retry]}
+
+    def stand(role: str, replica: str | None) -> None:
+        group = names.batcher_group
+        if replica is not None:
+            group = names.applier_group(replica) if role == "applier" else names.retrier_group(replica)
+        facts.standings[role, replica] = survey.standing(layout, group, topics[role])
+
+    def count_written() -> None:
+        for role, its_topics in topics.items():
+            if (count := survey.written_since(layout, its_topics, now_ms() - RECENT_MS)) is not None:
+                facts.written_per_second[role] = count * 1000 / RECENT_MS
+
+    def count_letters() -> None:
+        facts.letters = survey.open_letters(layout, _MOST_LETTERS_READ)
+
+    questions: list[Callable[[], None]] = [count_written, *(partial(stand, *reader) for reader in facts.readers())]
+    # A worker is asked often, so it takes its peers' word where it can.
+    if control is None or not all(facts.live(*reader) for reader in facts.readers() if reader[0] != "retrier"):
+        questions.append(count_letters)
+    _all(questions)
+
+
+def _time_round_trip(facts: Facts, survey: Survey) -> None:
+    """The best of a few, because the first includes connecting and any one can meet a busy moment."""
+    try:
+        for attempt in range(4):
+            took_ms = survey.round_trip_ms()
+            facts.round_trip_ms = min(took_ms, facts.round_trip_ms or took_ms)
+            if attempt and facts.round_trip_ms < SLOW_MS:
+                return
+    except Outage:
+        facts.broker_silent = survey.is_merely_silent()
+        raise
+
+
+def _read_control(facts: Facts, survey: Survey, layout: Layout, control: Control | None) -> None:
+    with ExitStack() as stack:
+        if control is None and survey.cluster.names.control in layout:
+            control = stack.enter_context(Control(survey.cluster))
+            control.catch_up()
+        facts.claims = control.claims() if control else {}
+        facts.at, facts.heartbeats = now_ms(), list(control.heartbeats().values()) if control else []
+
+
+def _probe_source(session: Session, facts: Facts) -> None:
+    if session.outbox is not None:
+        facts.own_outbox = read_outbox(session.outbox)
+
+
+def _probe_store(session: Session, facts: Facts) -> None:
+    store = Store(session.settings.store)
+    # Connecting would create the file, and it may well be on another machine.
+    if store.database.path is None or store.database.path.exists():
+        if identity := store.identity_of(session.settings.replica.name):
+            facts.own_store = read_store(store, identity)
+        store.close()
+
+
+def _all(calls: Iterable[Callable[[], None]]) -> None:
+    futures = [_begin(call) for call in calls]
+    wait(futures)
+    for future in futures:
+        future.result()
+
+
+def _begin(call: Callable[[], None]) -> Future[None]:
+    """Not in a pool, whose threads Python waits for at exit even if they hang."""
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            call()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+
+    Thread(target=run, name="status", daemon=True).start()
+    return future

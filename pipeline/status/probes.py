@@ -1,0 +1,33 @@
+"""Questions to the store and the source, asked by a worker every few seconds and by `restock status` once."""
+
+from db.outbox import Outbox
+from db.store import Store
+from db.store.replica import Identity
+from schemas.clock import now_ms
+from schemas.control import OutboxFigures, StoreFigures
+
+
+def read_store(store: Store, identity: Identity, before: StoreFigures | None = None) -> StoreFigures:
+    now, tally = now_ms(), store.waiting.tally()
+    looking, parked, dead = tally["looking"], tally["parked"], tally["dead"]
+    figures = StoreFigures(
+        at=now,
+        waiting=looking.count + parked.count,
+        retrying=parked.count,
+        waiting_since=min(filter(None, (looking.oldest_since, parked.oldest_since)), default=None),
+        dead=dead.count,
+        dead_since=dead.oldest_since,
+        drift=identity.drift,
+        filled=identity.filled,
+    )
+    if scans := store.errands.due_scans(now):
+        figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"
+        figures.resync_since = min(scan.due_at for scan in scans)
+    elif before and before.resync and store.errands.refresh_serials():
+        # The comparison is over, but what it found is still being refreshed.
+        figures.resync, figures.resync_since = before.resync, before.resync_since
+    return figures
+
+
+def read_outbox(outbox: Outbox) -> OutboxFigures:
+    return OutboxFigures(now_ms(), *outbox.backlog())

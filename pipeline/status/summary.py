@@ -1,0 +1,104 @@
+"""From facts to the whole report."""
+
+from typing import cast
+
+from pipeline.status.diagnosis import diagnose
+from pipeline.status.facts import LATE_MS, QUEUE_OF_ROLE, Facts
+from pipeline.status.report import Finding, Queue, QueueName, Replica, ReplicaState, Report, Worker
+
+
+def summarise(facts: Facts) -> Report:
+    findings = diagnose(facts)
+    queues = {reader: _queue(facts, *reader) for reader in facts.readers() if reader in facts.standings}
+    flow = list(queues.values())
+    if (outbox := facts.outbox()) is not None:
+        flow.insert(0, Queue("outbox", None, outbox.rows, outbox.oldest_ms / 1000, consumers=len(facts.live("relay"))))
+    batches, objects, *_ = facts.batching()
+    return Report(
+        healthy=not any(finding.severity == "problem" for finding in findings),
+        at=facts.at,
+        findings=findings,
+        replicas=[_replica(facts, name, queues.get(("applier", name)), findings) for name in facts.replicas],
+        queues=flow,
+        workers=[
+            Worker(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)
+            for beat in sorted(facts.heartbeats or (), key=lambda beat: beat.started_at)
+        ],
+        batch_size=round(objects / batches, 1) if batches else None,
+        unreadable_records=facts.dead_letters(None),
+        broker_round_trip_ms=facts.round_trip_ms and round(facts.round_trip_ms, 1),
+    )
+
+
+def _queue(facts: Facts, role: str, replica: str | None) -> Queue:
+    standing, loads = facts.standings[role, replica], facts.loads(role, replica)
+    written = facts.written_per_second.get(role, sum(load.read_per_second for load in loads))
+    return Queue(
+        name=cast(QueueName, QUEUE_OF_ROLE[role]),
+        replica=replica,
+        depth=standing.depth,
+        oldest_seconds=facts.age_ms(standing.oldest_at) / 1000,
+        queued_total=standing.total,
+        completed_total=standing.total - standing.depth,
+        queued_per_second=round(written, 1),
+        completed_per_second=round(sum(load.completed_per_second for load in loads), 1),
+        consumers=len(facts.live(role, replica)),
+        workers_active=sum(load.workers_active for load in loads),
+        workers_max=sum(load.workers_max for load in loads),
+        wait_seconds=max((load.wait_seconds for load in loads), default=None),
+    )
+
+
+def _replica(facts: Facts, name: str, batches: Queue | None, findings: list[Finding]) -> Replica:
+    causes = {finding.cause for finding in findings if finding.replica == name}
+    store, workers = facts.store(name), len(facts.live("applier", name))
+    staleness_ms = _staleness_ms(facts, name, "source_down" in causes)
+    state: ReplicaState = "current"
+    if causes & {"source_down", "store_down"}:
+        state = "paused"
+    elif staleness_ms is None:
+        state = "unknown"
+    elif not workers:
+        state = "stopped"
+    elif "resyncing" in causes:
+        state = "resyncing" if store and store.filled else "filling"
+    elif staleness_ms >= LATE_MS:
+        state = "behind"
+    return Replica(
+        name=name,
+        state=state,
+        workers=workers,
+        backlog=batches.depth if batches else None,
+        staleness_seconds=None if staleness_ms is None else staleness_ms / 1000,
+        catch_up_seconds=_catch_up_seconds(batches, state),
+        waiting=store.waiting if store else None,
+        retrying=store.retrying if store else None,
+        dead_letters=facts.dead_letters(name),
+        drift=store.drift if store else None,
+    )
+
+
+def _staleness_ms(facts: Facts, replica: str, source_down: bool) -> int | None:
+    """A change that waits for its commit does not count: the source does not show it either."""
+    standings = [facts.standings.get(reader) for reader in (("batcher", None), ("applier", replica))]
+    if None in standings:
+        return None
+    ages = [facts.age_ms(standing.announced_at) for standing in standings if standing]
+    if outbox := facts.outbox():
+        ages.append(outbox.oldest_ms)
+    if store := facts.store(replica):
+        if not store.filled:
+            ages.append(facts.age_ms(store.resync_since))
+        # A type that cannot be read does not hold up its batches: its changes wait in the store.
+        if source_down:
+            ages.append(facts.age_ms(store.waiting_since))
+    return max(ages)
+
+
+def _catch_up_seconds(batches: Queue | None, state: ReplicaState) -> float | None:
+    if batches is None or state in ("filling", "resyncing"):
+        return None
+    if not batches.depth or state == "current":
+        return 0.0
+    gain = (batches.completed_per_second or 0) - (batches.queued_per_second or 0)
+    return round(batches.depth / gain, 1) if gain > 0 and state == "behind" else None

@@ -1,0 +1,33 @@
+"""/metrics and /status."""
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+
+from agents.crew import Crew
+from pipeline.app import App
+from pipeline.config import Config
+from pipeline.metrics.collector import WorkerCollector
+from pipeline.metrics.meters import Meters
+from pipeline.metrics.sampler import Sampler
+from pipeline.status.reporter import Reporter
+
+_SCRAPE_WAIT_SECONDS = 0.4
+
+
+def routes(app: App, crew: Crew, config: Config) -> list[web.RouteDef]:
+    sampler = Sampler(app, crew)
+    reporter = Reporter(crew.context, sampler)
+    registry = CollectorRegistry()
+    registry.register(WorkerCollector(crew, Meters(app, crew), sampler, reporter))
+    ProcessCollector(registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        await reporter.refresh_within(_SCRAPE_WAIT_SECONDS)
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def status(_: web.Request) -> web.Response:
+        """200 even if unhealthy: the report is what was asked for."""
+        return web.Response(body=msgspec.json.encode(await reporter.fresh()), content_type="application/json")
+
+    return [web.get("/metrics", metrics), web.get("/status", status)]
