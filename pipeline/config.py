@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce
@@ -23,6 +23,7 @@ log = structlog.get_logger()
 DEFAULT_FILE = Path("restock.toml")
 _PREFIX = "restock_"
 _EMBEDDED = "embedded broker"
+_MAX_PROBLEMS = 10
 _MAX_FILE_BYTES = 1024 * 1024
 
 Tree = dict[str, Any]
@@ -40,7 +41,7 @@ class Config:
         """Raises Refused if a key is not a live setting, or a value is bad."""
         for key in live:
             require_live(key, self.settings)
-        return _validate([*self.layers.values(), *(_nest(key, value) for key, value in live.items())])
+        return _validate(self.layers, [_nest(key, value) for key, value in live.items()])
 
     def with_usable_live(self, live: Mapping[str, Any]) -> Settings:
         return self.with_live(self.usable_live(live))
@@ -65,12 +66,11 @@ class Config:
 
     def source_of(self, key: str) -> str:
         """The strongest layer that sets it."""
-        setters = [name for name, tree in self.layers.items() if _spelling(key) in map(_spelling, _keys(tree))]
-        return setters[-1] if setters else "default"
+        return _source_of(self.layers, key) or "default"
 
     def with_broker(self, address: str) -> "Config":
         layers = self.layers | {_EMBEDDED: _nest("kafka.bootstrap_servers", address)}
-        return Config(_validate(list(layers.values())), layers, self.folder)
+        return Config(_validate(layers), layers, self.folder)
 
 
 def load(file: Path | None) -> Config:
@@ -86,7 +86,7 @@ def load(file: Path | None) -> Config:
             f"There is no {path} in {Path.cwd()}. Change to its folder, name it with --config FILE, "
             "or write one with `restock init SOURCE_URL`."
         )
-    return Config(_validate(list(layers.values())), layers, path.absolute().parent)
+    return Config(_validate(layers), layers, path.absolute().parent)
 
 
 def require_live(key: str, settings: Settings) -> None:
@@ -94,9 +94,10 @@ def require_live(key: str, settings: Settings) -> None:
     if len(path) == 2 and path[0] == "types" and path[1] not in settings.types:
         raise Refused(f"{key}: there is no type {path[1]}.{_did_you_mean(path[1], settings.types)}")
     fields = _section_at(path).model_fields
-    if name not in fields:
+    needs_restart = key.startswith("kafka.client.") or (name == "schema" and "schema_name" in fields)
+    if name not in fields and not needs_restart:
         raise Refused(f"{key} is not a setting.{_did_you_mean(name, fields)}")
-    if not is_live(fields[name]):
+    if needs_restart or not is_live(fields[name]):
         raise Refused(f"{key} needs a restart: change it in restock.toml or the environment, and restart the workers.")
 
 
@@ -109,7 +110,7 @@ def _read_file(path: Path) -> Tree:
         raise Refused(f"{path}: {error.strerror}. `restock init SOURCE_URL` writes a settings file.") from None
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise Refused(f"{path} is not valid TOML: {error}") from None
 
 
@@ -137,6 +138,13 @@ def _from_variables(variables: Mapping[str, str]) -> Tree:
         # pydantic-settings would pass over it in silence.
         if (section := name.removeprefix(_PREFIX).partition("__")[0]) not in Settings.model_fields:
             raise Refused(f"{name.upper()} is not a setting.{_did_you_mean(section, Settings.model_fields)}")
+    for name, value in variables.items():
+        section, _, key = name.lower().removeprefix(_PREFIX).partition("_")
+        meant = f"{_PREFIX}{section}__{key}"
+        # Kubernetes makes RESTOCK_HTTP_PORT=tcp://... for a service named restock-http.
+        mistyped = name.lower().startswith(_PREFIX) and meant not in ours and not value.startswith("tcp://")
+        if mistyped and value and key in _section_at([section]).model_fields:
+            raise Refused(f"{name} is not a setting. Did you mean {meant.upper()}?")
     source = EnvSettingsSource(_Variables)
     source.env_vars = {name: value for name, value in ours.items() if value}
     try:
@@ -145,11 +153,22 @@ def _from_variables(variables: Mapping[str, str]) -> Tree:
         raise Refused(f'{error}. Write a list as JSON, such as ["a", "b"].') from None
 
 
-def _validate(layers: list[Tree]) -> Settings:
+def _validate(layers: dict[str, Tree], live: Sequence[Tree] = ()) -> Settings:
     try:
-        return Settings.model_validate(reduce(_overlay, layers))
+        return Settings.model_validate(reduce(_overlay, [*layers.values(), *live]))
+    except RecursionError:
+        raise Refused("The settings are nested too deeply.") from None
     except ValidationError as error:
-        raise Refused("; ".join(map(_describe, error.errors()))) from None
+        problems = []
+        for one in error.errors()[:_MAX_PROBLEMS]:
+            source = None if live else _source_of(layers, ".".join(map(str, one["loc"])))
+            problems.append(_describe(one) + (f" (from: {source})" if source else ""))
+        raise Refused("; ".join(problems)) from None
+
+
+def _source_of(layers: dict[str, Tree], key: str) -> str | None:
+    setters = (name for name in reversed(layers) if _spelling(key) in map(_spelling, _keys(layers[name])))
+    return next(setters, None)
 
 
 def _overlay(under: Tree, over: Tree) -> Tree:
@@ -163,8 +182,14 @@ def _nest(key: str, value: Any) -> Tree:
 
 
 def _keys(tree: Tree) -> Iterator[str]:
-    for name, value in tree.items():
-        yield from (f"{name}.{key}" for key in _keys(value)) if isinstance(value, dict) else [name]
+    tables = [("", tree)]
+    while tables:
+        prefix, table = tables.pop()
+        for name, value in table.items():
+            if isinstance(value, dict):
+                tables.append((f"{prefix}{name}.", value))
+            else:
+                yield prefix + name
 
 
 def _spelling(key: str) -> str:
@@ -178,6 +203,8 @@ def _describe(error: ErrorDetails) -> str:
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
         return f"{key} is not a setting.{_did_you_mean(path[-1], _section_at(path[:-1]).model_fields)}"
+    if error["type"] == "model_type":
+        return f"{key}: it is a section; write [{key}] and its keys below"
     if "[key]" in error["loc"]:
         return f"{key}: a type's name is up to 48 lower-case letters, digits and underscores"
     message = error["msg"].removeprefix("Value error, ")

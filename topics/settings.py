@@ -27,7 +27,7 @@ _OUR_PROPERTIES = {
 
 
 class KafkaSettings(Section):
-    bootstrap_servers: str | None = None
+    bootstrap_servers: str | None = Field(None, min_length=1)
     """Brokers, as `host:port,host:port`. Unset, `restock run` starts an in-memory broker for trying things out."""
     prefix: str = Field("restock", pattern=NAME_PATTERN, max_length=100)
     """Starts the name of every topic and group."""
@@ -56,8 +56,10 @@ class KafkaSettings(Section):
         if not isinstance(table, dict):
             return table
         properties = _dotted(table)
+        if properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
+            raise ValueError("name the brokers in kafka.bootstrap_servers instead")
         if taken := sorted(_OUR_PROPERTIES & properties.keys()):
-            raise ValueError(f"Restock sets {', '.join(taken)} itself; remove it")
+            raise ValueError(f"remove {', '.join(taken)}, which Restock sets itself")
         return properties
 
 

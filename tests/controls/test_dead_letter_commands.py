@@ -1,0 +1,119 @@
+"""`restock dlq`, on letters that real workers made."""
+
+import base64
+import json
+import random
+import tracemalloc
+from contextlib import closing
+
+from agents.rules.letters import record_letter
+from pipeline import letters
+from pipeline.config import load
+from pipeline.session import Session
+from schemas.messages import Origin
+from topics.dead_letters import letter_record
+
+IMPATIENT = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
+GARBAGE = b"\xff<script>\x1b[2J\nnot a message"
+
+
+def named(listed):
+    return sorted(f"{one['replica']} {one['id']}" for one in listed)
+
+
+def test_letters_are_listed_shown_replayed_and_discarded(system, inner):
+    east, west = system.replica("east", **IMPATIENT), system.replica("west", **IMPATIENT)
+    worker = inner(east)
+    inner(west, "applier")
+    assert east.json("dlq", "list") == []
+    assert "No open dead letters" in east.run("dlq", "list").stdout
+    system.announce({"ids": [1, 2, 3], "op": "create"})
+    system.produce((b"key", GARBAGE))
+    east.wait()
+    west.wait()
+
+    listed = east.json("dlq", "list")
+    assert named(listed) == ["None None", "east 1", "east 2", "east 3"]
+    assert [one["attempts"] for one in listed] == [1, 1, 1, 1]
+    first, record = listed[0], listed[-1]
+    assert (first["type"], first["op"], first["origin"]["topic"]) == ("item", "create", system.topic("cache-messages"))
+    assert base64.b64decode(record["record_value"]) == GARBAGE
+    assert named(east.json("dlq", "list", "--all-replicas", "--id", 2)) == ["east 2", "west 2"]
+    assert east.json("dlq", "list", "--kind", "records") == [record]
+    assert east.json("dlq", "list", "--reason", first["reason"].upper()) == listed[:3]
+    assert east.json("dlq", "list", "--type", "other") == []
+    assert len(east.run("dlq", "list").stdout.splitlines()) == 5
+    assert r"\xff<script>\x1b[2J\nnot a message" in east.run("dlq", "show", record["letter_id"]).stdout
+    east.run("dlq", "show", "0000", code=1)
+
+    for action in ("replay", "discard"):
+        assert "--all" in east.run("dlq", action, code=2).stderr
+        east.run("dlq", action, "--reason", "", code=2)
+        east.run("dlq", action, "0000", code=1)
+        preview = east.run("dlq", action, "--all", "--dry-run").stdout
+        assert first["letter_id"] in preview
+        assert f"Would {action} 3 change(s) and 1 unreadable record(s)" in preview
+    east.wait()
+    assert east.json("dlq", "list") == listed
+
+    system.add_items([1])
+    east.run("dlq", "discard", "--type", "item", "--id", 2)
+    assert east.json("dlq", "replay", "--all") == {"changes": 2, "records": 1, "truncated": 0, "dry_run": False}
+    east.wait()
+    assert east.objects() == system.items()
+    assert [(one["id"], one["attempts"]) for one in east.json("dlq", "list")] == [("3", 2), (None, 2)]
+
+    east.run("dlq", "discard", listed[2]["letter_id"], record["letter_id"])
+    east.wait()
+    assert named(east.json("dlq", "list", "--all-replicas")) == ["west 1", "west 2", "west 3"]
+
+    # A type that the batcher learns later: the replay of its record now succeeds, and closes the letter.
+    system.announce({"type": "twin", "id": 1})
+    east.wait()
+    worker.stop()
+    east.configure(types={"item": {"table": "item", "version": "version"}, "twin": {"table": "item"}})
+    inner(east)
+    east.wait()
+    system.source("UPDATE item SET name = 'renamed'")
+    east.run("dlq", "replay", "--reason", "twin")
+    east.wait()
+    assert east.objects("twin") == system.items()
+    assert east.json("dlq", "list") == []
+
+
+def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replayed(system):
+    replica = system.replica()
+    # Kafka's limits on a fetch count compressed bytes.
+    noise = random.Random(1).randbytes(990_000)
+    records = letters.Selection(kind="records")
+    with closing(Session(load(replica.config))) as session:
+        session.cluster.timeout = 30
+        replica.run("topics", "create")
+        with session.sending() as send:
+            for offset, size in enumerate([990_000, *[200_000] * 200]):
+                letter = record_letter("id", Origin("topic", 0, offset), None, noise[:size], "garbage", 0)
+                send(letter_record(session.cluster, letter.letter_id, letter))
+        tracemalloc.start()
+        try:
+            assert sum(len(one.record_value) for one in letters.find(session, records)) > 40_000_000
+            assert tracemalloc.get_traced_memory()[1] < 25_000_000
+        finally:
+            tracemalloc.stop()
+
+    done = replica.run("dlq", "replay", "--kind", "records", "--json", code=1)
+    assert json.loads(done.stdout) == {"changes": 0, "records": 200, "truncated": 1, "dry_run": False}
+    assert "too large to keep whole" in done.stderr
+    assert len(system.records("cache-messages")) == 200
+
+
+def test_more_than_a_page_of_dead_changes_is_handled_even_while_the_broker_is_down(system, inner, closed_port):
+    replica = system.replica(**IMPATIENT)
+    worker = inner(replica)
+    system.announce({"ids": list(range(1100)), "op": "create"})
+    replica.wait()
+    worker.stop()
+    replica.configure(kafka={"bootstrap_servers": f"127.0.0.1:{closed_port}"})
+
+    assert len({one["id"] for one in replica.json("dlq", "list", "--kind", "changes")}) == 1100
+    assert replica.json("dlq", "replay", "--type", "item")["changes"] == 1100
+    assert replica.json("dlq", "list", "--kind", "changes") == []
