@@ -141,7 +141,8 @@ def _list_settings(session: Session, _: object) -> object:
             "source": Path(one.source).name,
             "meaning": one.meaning,
         }
-        for one in live.show(session)
+        # There may be hundreds of types, so theirs come last.
+        for one in sorted(live.show(session), key=lambda one: one.key.startswith("types."))
         if one.live
     ]
     return {"settings": shown}

@@ -4,13 +4,15 @@ import { byId, html, show } from "./dom.js";
 import { count, duration, sentence } from "./words.js";
 
 export function showFindings(report) {
-  const problems = report.findings.filter((finding) => finding.severity === "problem").length;
+  // One trouble in ten replicas is one thing to do.
+  const groups = [...Map.groupBy(report.findings, ({ cause, severity, action }) => cause + severity + action).values()];
+  const problems = groups.filter(([first]) => first.severity === "problem").length;
   const verdict = report.healthy ? "Healthy" : count(problems, "problem");
   showVerdict(verdict, report.healthy ? "good" : "problem");
   show(
     byId("findings"),
-    report.findings.map((finding) => card(finding, report.at)),
-    report.findings.length === 0 && html("li", { class: "quiet" }, "Nothing needs your attention."),
+    groups.map((findings) => card(findings, report.at)),
+    groups.length === 0 && html("li", { class: "quiet" }, "Nothing needs your attention."),
   );
 }
 
@@ -19,12 +21,16 @@ export function showVerdict(verdict, tone) {
   show(byId("verdict"), html("span", { class: `signal ${tone}` }, verdict));
 }
 
-function card({ cause, severity, since, detail, action, replica }, now) {
-  return html("li", { class: `card finding ${severity}`, "data-key": `${cause} ${replica}` },
+function card(findings, now) {
+  const [{ cause, severity, action }] = findings;
+  return html("li", { class: `card finding ${severity}`, "data-key": cause },
     html("div", {},
-      html("h3", {}, cause.replaceAll("_", " "), replica && html("span", { class: "where" }, ` in ${replica}`)),
-      html("p", {}, sentence(detail)),
-      html("p", { class: "quiet" }, `A ${severity} for ${duration((now - since) / 1000)}`),
+      html("h3", {}, cause.replaceAll("_", " "), severity === "notice" && html("span", { class: "quiet" }, " notice")),
+      findings.map(({ replica, detail, since }) => html("p", {},
+        replica && html("b", {}, `${replica}: `),
+        sentence(detail),
+        now - since >= 1000 && html("span", { class: "quiet since" }, ` for ${duration((now - since) / 1000)}`),
+      )),
     ),
     html("div", {},
       html("h4", {}, "What to do"),

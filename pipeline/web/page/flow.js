@@ -37,11 +37,13 @@ function lane(replica, queues) {
     queues.map((queue) => step(queue)),
     figures("staleness", duration(replica.staleness_seconds), {
       "waiting": number(replica.waiting),
-      "dead letters": number(replica.dead_letters),
+      "dead letters": marked(replica.dead_letters, replica.dead_letters > 0),
       "drift": number(replica.drift),
     }),
   );
 }
+
+const marked = (value, wrong) => html("span", { class: wrong && "signal problem" }, number(value));
 
 const queueCard = (queue) => html("div", { class: "card", "data-key": queue.name }, step(queue));
 
@@ -50,9 +52,10 @@ function step(queue) {
     "in / out per s": queue.queued_per_second !== null &&
       `${number(queue.queued_per_second)} / ${number(queue.completed_per_second)}`,
     "oldest": queue.depth ? duration(queue.oldest_seconds) : "–",
-    "readers": queue.workers_max
-      ? `${queue.consumers}, ${queue.workers_active} of ${queue.workers_max} busy`
-      : number(queue.consumers),
+    "readers": [
+      marked(queue.consumers, queue.consumers === 0 && queue.depth > 0),
+      queue.workers_max > 0 && ` (${queue.workers_active}/${queue.workers_max} busy)`,
+    ],
   });
 }
 

@@ -10,8 +10,8 @@ const lists = { changes: null, records: null };
 let reason = "";
 let lastCounts = null;
 
-// Listing records reads a whole topic, so we do it seldom, and when something suggests a difference.
-const refreshers = Object.keys(KINDS).map((kind) => keepFresh(() => refresh(kind), 30_000));
+// Listing records reads a whole topic, so we do it seldom, and when the status suggests a difference.
+const refreshers = [keepFresh(() => refresh("changes"), 5000), keepFresh(() => refresh("records"), 30_000)];
 const refreshAll = () => refreshers.forEach((refreshNow) => refreshNow());
 
 export function followLetters({ healthy, replicas, unreadable_records }) {
@@ -32,8 +32,8 @@ function draw() {
   const complete = Object.values(lists).every((list) => list && !list.error);
   const replica = known.map(([, list]) => list.replica).find((name) => name !== undefined);
   if (replica !== undefined) {
-    const scope = replica ? `Those of ${replica}, and unreadable records.` : "Unreadable records only: this worker has no store.";
-    show(byId("letters-scope"), `${scope} Each replica's own are on its workers' pages.`);
+    const scope = replica ? `Replica ${replica}, and unreadable records.` : "Unreadable records only: this worker has no store.";
+    show(byId("letters-scope"), `${scope} For ${replica ? "another" : "a"} replica, open one of its workers.`);
   }
   byId("letters-tools").hidden = rows.length === 0 && !byId("reason").value;
   show(

@@ -4,7 +4,7 @@ import { showFlow } from "./flow.js";
 import { followLetters } from "./letters.js";
 import { showPlots } from "./plots.js";
 import "./settings.js";
-import { clock } from "./words.js";
+import { clock, sentence } from "./words.js";
 import { Silence, ask, keepFresh } from "./worker.js";
 
 let answeredAt = null;
@@ -34,7 +34,7 @@ function showSilence(error) {
     byId("silence"),
     error instanceof Silence ? "This worker does not answer." : error.message,
     answeredAt && ` What you see is from ${clock(answeredAt)}.`,
-    " The page keeps trying. Meanwhile, open another worker's page, or run restock status.",
+    sentence(" The page keeps trying. Meanwhile, open another worker's page or run `restock status`."),
   );
 }
 
