@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 
 import faust
 
 from agents.crew import Crew
-from db.outbox import Outbox
 from pipeline.status.facts import LATE_MS
 from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms
@@ -25,6 +25,7 @@ class Sampler:
         # When each database was asked the small question that it has yet to answer.
         self._asked_at: dict[str, int] = {}
         self._count_after = 0.0
+        self._sampling_store = Lock()
         seconds = HEARTBEAT_INTERVAL_MS / 1000
         if "applier" in context.roles:
             context.every(app, seconds, self._sample_store)
@@ -41,7 +42,16 @@ class Sampler:
             if now_ms() - since >= LATE_MS
         ]
 
+    def refresh(self) -> None:
+        """Ask the store now, unless it is being asked already. Raises Outage."""
+        if self._context.started and "applier" in self._context.roles and not self._sampling_store.locked():
+            self._sample_store()
+
     def _sample_store(self) -> None:
+        with self._sampling_store:
+            self._read_store()
+
+    def _read_store(self) -> None:
         with self._asking("store"):
             identity = self._context.store.replica.identity()
         if identity is not None and (started := time.monotonic()) >= self._count_after:
@@ -50,7 +60,7 @@ class Sampler:
 
     def _sample_outbox(self) -> None:
         with self._asking("source"):
-            self.outbox = read_outbox(Outbox(self._context.source.database))
+            self.outbox = read_outbox(self._context.source.database)
 
     @contextmanager
     def _asking(self, part: str) -> Iterator[None]:

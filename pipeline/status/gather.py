@@ -33,8 +33,8 @@ def gather(session: Session) -> Facts:
         session.cluster.timeout = _REQUEST_SECONDS
         return Survey(session.cluster)
 
-    probes = {"source": _begin(partial(_probe_source, session, facts))}
-    probes["store"] = _begin(partial(_probe_store, session, facts))
+    probes = {"source": begin(partial(_probe_source, session, facts))}
+    probes["store"] = begin(partial(_probe_store, session, facts))
     found = gather_kafka(facts, survey, None)
     wait(probes.values(), started + _REQUEST_SECONDS - time.monotonic())
     troubles = []
@@ -51,7 +51,7 @@ def gather(session: Session) -> Facts:
 def gather_kafka(facts: Facts, survey: Callable[[], Survey], control: Control | None) -> Facts:
     """Adds Kafka's part. A worker gives the control topic that it follows already."""
     try:
-        _begin(partial(_ask_kafka, facts, survey, control)).result(_DEADLINE_SECONDS)
+        begin(partial(_ask_kafka, facts, survey, control)).result(_DEADLINE_SECONDS)
     except Outage as outage:
         facts.broker_error = str(outage)
     except TimeoutError:
@@ -111,8 +111,8 @@ def _read_control(facts: Facts, survey: Survey, layout: Layout, control: Control
 
 
 def _probe_source(session: Session, facts: Facts) -> None:
-    if session.outbox is not None:
-        facts.own_outbox = read_outbox(session.outbox)
+    if session.settings.source.url is not None:
+        facts.own_outbox = read_outbox(session.source.database)
 
 
 def _probe_store(session: Session, facts: Facts) -> None:
@@ -125,13 +125,13 @@ def _probe_store(session: Session, facts: Facts) -> None:
 
 
 def _all(calls: Iterable[Callable[[], None]]) -> None:
-    futures = [_begin(call) for call in calls]
+    futures = [begin(call) for call in calls]
     wait(futures)
     for future in futures:
         future.result()
 
 
-def _begin(call: Callable[[], None]) -> Future[None]:
+def begin(call: Callable[[], None]) -> Future[None]:
     """Not in a pool, whose threads Python waits for at exit even if they hang."""
     future: Future[None] = Future()
 

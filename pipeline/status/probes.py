@@ -1,10 +1,12 @@
 """Questions to the store and the source, asked by a worker every few seconds and by `restock status` once."""
 
+from db.database import Database
 from db.outbox import Outbox
 from db.store import Store
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.control import OutboxFigures, StoreFigures
+from schemas.errors import BadData, Outage
 
 
 def read_store(store: Store, identity: Identity, before: StoreFigures | None = None) -> StoreFigures:
@@ -29,5 +31,10 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
     return figures
 
 
-def read_outbox(outbox: Outbox) -> OutboxFigures:
-    return OutboxFigures(now_ms(), *outbox.backlog())
+def read_outbox(source: Database) -> OutboxFigures | None:
+    """None if the source answers and the outbox cannot be read: only a relay needs that grant."""
+    try:
+        return OutboxFigures(now_ms(), *Outbox(source).backlog())
+    except (Outage, BadData):
+        source.ping()
+        return None

@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from concurrent.futures import wait
 
 from agents.context import Context
 from pipeline.metrics.sampler import Sampler
 from pipeline.status.facts import Facts
-from pipeline.status.gather import gather_kafka
+from pipeline.status.gather import begin, gather_kafka
 from pipeline.status.report import Report
 from pipeline.status.summary import summarise
 from schemas.clock import now_ms
 from topics.survey import Survey
 
 _REUSE_SECONDS = 0.5
+# After this, the store's last figures will do.
+_STORE_SECONDS = 0.1
 
 
 class Reporter:
@@ -25,28 +28,24 @@ class Reporter:
         self._survey = Survey(context.cluster)
         self._making: asyncio.Task[Report] | None = None
         self._began_at = self._made_at = 0.0
-        # The replica's staleness when Kafka last answered, and the time of that.
-        self._known: tuple[float, int] | None = None
+        # The replica's staleness when Kafka last answered, and since when it has not.
+        self._staleness: float | None = None
+        self._unknown_since: int | None = None
 
     async def fresh(self) -> Report:
         return await asyncio.shield(self._refresh())
 
     async def refresh_within(self, seconds: float) -> None:
-        """Returns at once if Kafka is known to fail. Either way the report goes on being made."""
+        """Returns at once if Kafka is known to be down. Either way the report goes on being made."""
         making = self._refresh()
-        if not self._kafka_fails():
+        if not any(trouble.cause == "broker_down" for trouble in self._context.vitals.troubles):
             await asyncio.wait([making], timeout=max(0, self._began_at + seconds - time.monotonic()))
 
     def staleness_seconds(self) -> float | None:
         """While Kafka does not answer, nothing can reach the replica, so its staleness rises with the clock."""
-        overdue = self._making is not None and not self._making.done() and time.monotonic() > self._began_at + 1
-        if overdue or self._kafka_fails():
-            staleness, at = self._known or (0, self._context.started_at)
-            return staleness + (now_ms() - at) / 1000
-        return self._known and self._known[0]
-
-    def _kafka_fails(self) -> bool:
-        return self.last is not None and not any(queue.name == "cache-messages" for queue in self.last.queues)
+        if (since := self._unknown_since) is None:
+            return self._staleness
+        return (self._staleness or 0) + (now_ms() - since) / 1000
 
     def _refresh(self) -> asyncio.Task[Report]:
         if self._making is None or (self._making.done() and time.monotonic() > self._made_at + _REUSE_SECONDS):
@@ -59,12 +58,16 @@ class Reporter:
         replica = context.settings.replica.name if context.has_store else None
         # Until it has started, the worker has not read the control topic.
         control = context.control if context.started else None
-        facts = gather_kafka(Facts(now_ms(), own_replica=replica), lambda: self._survey, control)
+        asked_at, sampling = now_ms(), begin(sampler.refresh)
+        facts = gather_kafka(Facts(asked_at, own_replica=replica), lambda: self._survey, control)
+        wait([sampling], _STORE_SECONDS)
         facts.own_store, facts.own_outbox = sampler.store, sampler.outbox
         facts.own_troubles = [*context.vitals.troubles, *sampler.hanging()]
         report = summarise(facts)
-        for one in report.replicas:
-            if one.name == replica and one.staleness_seconds is not None:
-                self._known = one.staleness_seconds, report.at
+        staleness = next((one.staleness_seconds for one in report.replicas if one.name == replica), None)
+        if staleness is not None:
+            self._staleness, self._unknown_since = staleness, None
+        elif self._unknown_since is None:
+            self._unknown_since = asked_at
         self.last, self._made_at = report, time.monotonic()
         return report
