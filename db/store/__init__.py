@@ -14,6 +14,8 @@ from db.store.migrate import FORMATS, migrate, stored_format
 from db.store.objects import Objects
 from db.store.partitions import Partitions
 from db.store.replica import Identity, Replica
+from db.store.views import Views
+from db.store.views.erasure import Erasure
 from db.store.waiting import WaitingChanges
 from schemas.errors import Refused
 
@@ -27,6 +29,8 @@ class Store:
         self.errands = Errands(self.database)
         self.replica = Replica(self.database)
         self.definitions = Definitions(self.database)
+        self.views = Views(self.database, settings)
+        self.erasure = Erasure(self.database)
 
     def migrate(self) -> None:
         """Create or upgrade the tables."""

@@ -2,29 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
-import msgspec
-from msgspec import Struct
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import exists, insert, select
 
 from db.database import Database
+from db.settings import Rows, TypeSettings
 from db.store.errands import add_scans
 from db.store.stamps import take_stamps
-from db.store.tables import types
+from db.store.tables import refreshes, scans, types
+from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
 from schemas.errors import Conflict
 from schemas.objects import Shape
 from schemas.waiting import Scan
 
-
-class HeldType(Struct):
-    # A digest of the type's settings. None if the type was removed from them.
-    definition: str | None
-    # None until a worker with that definition has read the source's columns.
-    fingerprint: str | None
-    # The last shape adopted.
-    shape: Shape | None
-
-    def is_ready(self, definition: str) -> bool:
-        return self.definition == definition and self.fingerprint is not None
+__all__ = ["Definitions", "HeldType", "brings_back"]
 
 
 class Definitions:
@@ -33,34 +23,100 @@ class Definitions:
 
     def all(self) -> dict[str, HeldType]:
         with self._database.connect() as connection:
-            return _held(connection)
+            return read_held(connection)
 
-    def declare(self, definitions: Mapping[str, str]) -> None:
+    def one(self, type_name: str) -> HeldType | None:
+        with self._database.connect() as connection:
+            return read_held(connection, only=type_name).get(type_name)
+
+    def in_force(self, wanted: Mapping[str, TypeSettings]) -> bool:
+        """Whether the store holds nothing that these settings exclude, and has their views and indexes."""
+        held = self.all()
+        return all(
+            name in held and held[name].is_declared(one) and not held[name].has_work for name, one in wanted.items()
+        )
+
+    def declare(self, wanted: Mapping[str, TypeSettings]) -> None:
         """Hold these types and no others. Workers with other definitions stop writing the types that differ."""
         with self._database.transaction() as connection:
             take_stamps(connection)
-            held = _held(connection)
-            for name in held.keys() | definitions.keys():
-                definition = definitions.get(name)
-                if name not in held:
-                    connection.execute(insert(types).values(name=name, definition=definition))
-                elif held[name].definition != definition:
-                    changed = update(types).where(types.c.name == name)
-                    connection.execute(changed.values(definition=definition, fingerprint=None))
+            known = read_held(connection, lock=True)
+            for name in sorted(known.keys() | wanted.keys()):
+                if name not in known:
+                    connection.execute(insert(types).values(name=name))
+                held = known.get(name, HeldType())
+                if name in wanted:
+                    _redefine(held, wanted[name])
+                else:
+                    held.definition = held.fingerprint = None
+                write_held(connection, name, held)
 
-    def adopt(self, shape: Shape, instead_of: HeldType, orders: Sequence[Scan]) -> None:
+    def adopt(
+        self, shape: Shape, instead_of: HeldType, orders: Sequence[Scan], named: TypeSettings | None = None
+    ) -> None:
         """Take documents of this shape from now on, and order the scans that rewrite the others."""
         with self._database.transaction() as connection:
             take_stamps(connection)
-            if _held(connection).get(shape.type) != instead_of:
+            held = read_held(connection, lock=True).get(shape.type)
+            if held is None or (held.definition, held.fingerprint) != (instead_of.definition, instead_of.fingerprint):
                 raise Conflict(f"another worker has changed the definition of {shape.type}")
-            values = {"fingerprint": shape.fingerprint, "shape": msgspec.json.encode(shape).decode()}
-            connection.execute(update(types).where(types.c.name == shape.type), values)
+            paths, old = paths_of(shape), held.shape
+            kept = old.fields.items() if old is not None and old.key == shape.key else {}.items()
+            held.unfilled |= {
+                name for name, kind in shape.fields.items() if (name, kind) not in kept or (name,) in held.withheld
+            }
+            if held.fingerprint is None:
+                # Only the source can tell what a new query or table leaves out.
+                held.withheld |= held.written
+            held.written, held.withheld = held.written | paths, held.withheld - paths
+            held.implied = frozenset(path for path in paths if named and not _admits(named, path, frozenset()))
+            held.fingerprint, held.shape = shape.fingerprint, shape
+            write_held(connection, shape.type, held)
             add_scans(connection, orders)
 
+    def is_refilling(self, type_name: str, now: int) -> bool:
+        # One statement, because a scan orders its refreshes before it is crossed off.
+        scanning = exists().where(scans.c.type == type_name, scans.c.due_at <= now)
+        with self._database.connect() as connection:
+            return bool(connection.scalar(select(scanning | exists().where(refreshes.c.type == type_name))))
 
-def _held(connection: Connection) -> dict[str, HeldType]:
-    return {
-        name: HeldType(definition, fingerprint, msgspec.json.decode(shape, type=Shape) if shape else None)
-        for name, definition, fingerprint, shape in connection.execute(select(types))
+    def mark_refilled(self, type_name: str, fingerprint: str) -> None:
+        with self._database.transaction() as connection:
+            if (held := read_held(connection, lock=True).get(type_name)) and held.fingerprint == fingerprint:
+                held.unfilled = frozenset()
+                write_held(connection, type_name, held)
+
+
+def brings_back(settings: TypeSettings, held: HeldType) -> list[str]:
+    """The columns that a later definition has taken out, and that these settings would copy."""
+    return sorted(".".join(path) for path in held.withheld if _admits(settings, path, frozenset()))
+
+
+def _redefine(held: HeldType, settings: TypeSettings) -> None:
+    held.indexes = settings.indexes
+    if held.definition == settings.digest:
+        return
+    if held.definition is None and held.shape is not None:
+        # It has missed every change since it was removed.
+        held.unfilled = frozenset(held.shape.fields)
+    held.definition, held.fingerprint = settings.digest, None
+    implied = held.implied | {(column,) for column in (held.shape.key if held.shape else ())}
+    children = {path[:1] for path in held.written if len(path) > 1}
+    # What was withheld stays so until the source's columns show that the new settings want it.
+    held.withheld |= {
+        path
+        for path in held.written
+        if not _admits(settings, path, implied) or (path in children and path[0] not in settings.children)
     }
+
+
+def _admits(settings: TypeSettings, path: Path, implied: frozenset[Path]) -> bool:
+    """Whether the settings keep a column, as far as can be told without the source."""
+    if len(path) == 1 and path[0] in settings.children:
+        return True
+    rows: Rows | None = settings if len(path) == 1 else settings.children.get(path[0])
+    if rows is None:
+        return False
+    if path[-1] in (rows.key or ()) or (rows.key is None and path in implied):
+        return True
+    return path[-1] not in rows.exclude and (rows.columns is None or path[-1] in rows.columns)

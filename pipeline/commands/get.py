@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import msgspec
@@ -13,11 +14,12 @@ def get(
     config: ConfigOption = None,
 ) -> None:
     """Print an object's document, from this replica's store."""
-    from pipeline.lookup import stored_id
+    from pipeline.lookup import by_id, held_type
 
     session = open_session(config)
-    object_id = stored_id(session.store, type_name, object_id)
-    stored = session.store.objects.get(type_name, [object_id]).get(object_id)
+    if held_type(session.store, type_name).definition is None:
+        print(f"Warning: {type_name} is no longer held, so its objects are not kept fresh.", file=sys.stderr)
+    object_id, stored = by_id(session.store, type_name, object_id)
     if stored is None:
         raise not_so(f"There is no {type_name} {object_id} in replica {session.settings.replica.name}.")
     # It is JSON either way; scripts get it on one line.

@@ -1,0 +1,96 @@
+"""The typed view `replica_<type>` of each type, its indexes, and lookups through them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+
+from sqlalchemy import Connection, inspect, select
+
+from db.database import Database
+from db.settings import StoreSettings
+from db.store.bulk import among
+from db.store.column_types import exact_mysql_collation
+from db.store.tables import objects
+from db.store.views.held import read_held, write_held
+from db.store.views.lookups import Lookup, Matches
+from db.store.views.mysql import Mysql
+from db.store.views.plan import Dialect, ViewPlan, view_name
+from db.store.views.postgresql import Postgresql
+from db.store.views.sqlite import Sqlite
+from schemas.errors import BadData, Conflict, Outage
+
+# An index on a large store takes longer than store.timeout_ms allows.
+_BUILD_TIMEOUT_MS = 24 * 3_600_000
+
+
+class Views:
+    def __init__(self, database: Database, settings: StoreSettings) -> None:
+        self._database = database
+        self._settings = settings
+
+    def build(self, type_name: str) -> None:
+        """Bring the view and indexes to what the store's definition says. Conflict while another worker builds."""
+        try:
+            with self._building() as connection:
+                held = read_held(connection, only=type_name).get(type_name)
+                if held and held.definition and (plan := held.view_plan()) and plan != held.built:
+                    _dialect(connection).build(connection, plan)
+                    self._note(connection, type_name, plan)
+        except BadData as error:
+            raise Outage("store", f"{self._database}: {error}") from error
+
+    def drop(self, type_name: str) -> None:
+        """Of a type that is no longer held."""
+        with self._building() as connection:
+            if (held := read_held(connection).get(type_name)) is not None and held.definition is None:
+                self._note(connection, type_name, None)
+                _dialect(connection).drop(connection, type_name)
+
+    def notice_missing(self) -> None:
+        """A view that someone has dropped no longer counts as built."""
+        with self._database.connect() as connection:
+            built = [name for name, held in read_held(connection).items() if held.built]
+            existing = inspect(connection).get_view_names() if built else []
+        for name in built:
+            if view_name(name) not in existing:
+                with self._database.transaction() as connection:
+                    self._note(connection, name, None)
+
+    def find(self, plan: ViewPlan, values: Mapping[str, str], after: str | None, limit: int) -> Matches:
+        """Objects with these values, in the order of their ids. Raises Refused if no index serves."""
+        with self._database.connect() as connection:
+            return Lookup(_dialect(connection), plan, frozenset(values)).page(connection, values, after, limit)
+
+    def versions(self, type_name: str, ids: Sequence[str]) -> dict[str, int | None]:
+        """Of those objects that are present, without their documents."""
+        with self._database.connect() as connection:
+            return {
+                object_id: version
+                for condition in among(connection, objects, type_name, ids)
+                for object_id, version in connection.execute(select(objects.c.id, objects.c.version).where(condition))
+            }
+
+    @contextmanager
+    def _building(self) -> Iterator[Connection]:
+        if self._database.dialect == "sqlite":
+            with self._database.transaction() as connection:
+                yield connection
+            return
+        # The right to build is a lock of this session, and ends with it.
+        with closing(Database("store", self._settings.url, _BUILD_TIMEOUT_MS)) as own, own.connect() as connection:
+            if not _dialect(connection).take_lock(connection):
+                raise Conflict("another worker is building views")
+            yield connection
+            _dialect(connection).release_lock(connection)
+
+    def _note(self, connection: Connection, type_name: str, built: ViewPlan | None) -> None:
+        # SQLite's one writer is the caller.
+        with nullcontext(connection) if self._database.dialect == "sqlite" else self._database.transaction() as writer:
+            if held := read_held(writer, lock=True).get(type_name):
+                held.built = built
+                write_held(writer, type_name, held)
+
+
+def _dialect(connection: Connection) -> Dialect:
+    if connection.dialect.name == "sqlite":
+        return Sqlite()
+    return Postgresql() if connection.dialect.name == "postgresql" else Mysql(exact_mysql_collation(connection.dialect))

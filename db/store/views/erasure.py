@@ -1,0 +1,104 @@
+"""Takes out of the store what the settings no longer want: excluded columns, and whole types."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+from sqlalchemy import Connection, delete, func, select
+
+from db.database import Database
+from db.store.bulk import among, upsert_objects
+from db.store.objects import document_text
+from db.store.tables import objects, partitions, refreshes, scans, spellings, types
+from db.store.views.held import HeldType, Path, read_held, write_held
+from schemas.errors import Conflict
+from schemas.objects import Look
+
+_PAGE_OBJECTS = 1000
+_PAGE_BYTES = 8 * 1024 * 1024
+
+# Values stay as they are written, so that no number is respelled.
+_Fields = dict[str, msgspec.Raw]
+_fields = msgspec.json.Decoder(_Fields).decode
+_children = msgspec.json.Decoder(list[_Fields]).decode
+
+
+class Erasure:
+    """Works a page at a time, so that live writes get their turns. An interrupted erasure is simply repeated."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def erase_withheld(self, type_name: str, held: HeldType) -> None:
+        """Needs no source. No worker can write these columns any more, so one pass is enough."""
+        assert held.shape is not None
+        paths, after = held.to_erase, None
+        while ids := self._page(type_name, after):
+            with self._alone(type_name, held) as (connection, _):
+                look = Look(held.shape)
+                columns = select(objects.c.id, objects.c.version, document_text(connection))
+                for condition in among(connection, objects, type_name, ids):
+                    for object_id, version, document in connection.execute(columns.where(condition)):
+                        if (smaller := _without(document, paths)) is not None:
+                            look.ids.append(object_id)
+                            look.versions.append(version)
+                            look.documents.append(smaller)
+                upsert_objects(connection, look)
+            after = ids[-1]
+        with self._alone(type_name, held) as (connection, current):
+            current.written -= paths
+            write_held(connection, type_name, current)
+
+    def purge(self, type_name: str, held: HeldType) -> int:
+        """Delete a type that is no longer held, and return the number of its objects."""
+        deleted = 0
+        while ids := self._page(type_name, None):
+            with self._alone(type_name, held) as (connection, _):
+                for condition in among(connection, objects, type_name, ids):
+                    deleted += connection.execute(delete(objects).where(condition)).rowcount
+        with self._alone(type_name, held) as (connection, _):
+            for table in (spellings, refreshes, scans):
+                connection.execute(delete(table).where(table.c.type == type_name))
+            connection.execute(delete(types).where(types.c.name == type_name))
+        return deleted
+
+    def _page(self, type_name: str, after: str | None) -> Sequence[str]:
+        with self._database.connect() as connection:
+            size = func.length(document_text(connection))
+            query = select(objects.c.id, size).where(objects.c.type == type_name)
+            if after is not None:
+                query = query.where(objects.c.id > after)
+            rows = connection.execute(query.order_by(objects.c.id).limit(_PAGE_OBJECTS)).all()
+        ids, total = [], 0
+        for object_id, length in rows:
+            ids.append(object_id)
+            if (total := total + length) >= _PAGE_BYTES:
+                break
+        return ids
+
+    @contextmanager
+    def _alone(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:
+        """Holds off other writers, but leaves their stamps: nothing here makes a look in flight the older one."""
+        with self._database.transaction() as connection:
+            connection.execute(select(partitions.c.part).order_by(partitions.c.part).with_for_update()).all()
+            current = read_held(connection, lock=True).get(type_name)
+            if current is None or current.definition != held.definition or not held.to_erase <= current.withheld:
+                raise Conflict(f"another worker has changed the definition of {type_name}")
+            yield connection, current
+
+
+def _without(document: str, paths: frozenset[Path]) -> str | None:
+    """None if the document holds none of them."""
+    fields = _fields(document)
+    kept = {name: value for name, value in fields.items() if (name,) not in paths}
+    changed = len(kept) < len(fields)
+    for child in kept.keys() & {path[0] for path in paths}:
+        try:
+            rows = _children(kept[child])
+        except msgspec.ValidationError:
+            # A column that had the children's name before them.
+            continue
+        smaller = [{name: value for name, value in row.items() if (child, name) not in paths} for row in rows]
+        if sum(map(len, smaller)) < sum(map(len, rows)):
+            kept[child], changed = msgspec.Raw(msgspec.json.encode(smaller)), True
+    return msgspec.json.encode(kept).decode() if changed else None

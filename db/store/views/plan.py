@@ -1,0 +1,111 @@
+"""What a type's view and indexes are to hold, and what every database must provide for them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from schemas.objects import Kind
+
+Index = tuple[str, ...]
+
+ID_COLUMN = "restock_id"
+# Kinds whose values have no bound on their length, and so may not fit an entry of a B-tree.
+UNBOUNDED = (Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.ANY)
+# DDL that waits for a lock makes everyone else queue behind it, so it gives up soon and is tried again.
+LOCK_SECONDS = 1
+# A worker frozen between two statements must lose the right to build.
+IDLE_SECONDS = 10
+_NAME_BYTES = 63
+
+
+class ViewPlan(Struct, frozen=True):
+    type: str
+    fields: dict[str, Kind]
+    indexes: tuple[Index, ...]
+
+    @property
+    def view(self) -> str:
+        return view_name(self.type)
+
+    @property
+    def indexed(self) -> list[str]:
+        return list(dict.fromkeys(field for index in self.indexes for field in index))
+
+    def index_for(self, fields: Collection[str]) -> Index | None:
+        """The shortest index that starts with exactly these fields, in any order."""
+        fitting = (index for index in self.indexes if fields and set(fields) == set(index[: len(fields)]))
+        return min(fitting, key=len, default=None)
+
+    def columns(self) -> dict[str, str]:
+        """Each view column's field. Names that some database would refuse or confuse are made to fit all."""
+        taken, columns = {ID_COLUMN}, {}
+        for position, field in enumerate(self.fields, 1):
+            name = "".join(c if c <= "\uffff" else "_" for c in field).strip()
+            name, suffix = fitted(name), f"_{position}"
+            while not name or name.casefold() in taken:
+                name, suffix = fitted(name, suffix), suffix + "_"
+            taken.add(name.casefold())
+            columns[name] = field
+        return columns
+
+
+class Dialect(ABC):
+    """No value in a document may make one of these expressions fail: a value that does not fit its kind is NULL."""
+
+    # The document as text, and its size.
+    text = "document"
+    size = "length(document)"
+
+    def take_lock(self, connection: Connection) -> bool:
+        """Whether this session is now the only one that builds. It does not wait."""
+        return True
+
+    def release_lock(self, connection: Connection) -> None:  # noqa: B027
+        """The server would do so a moment after the session has ended, which is too late for the next type."""
+
+    @abstractmethod
+    def build(self, connection: Connection, plan: ViewPlan) -> None:
+        """Make the view and indexes, and drop the type's other indexes. May be interrupted and repeated."""
+
+    @abstractmethod
+    def drop(self, connection: Connection, type_name: str) -> None: ...
+
+    @abstractmethod
+    def value(self, document: str, field: str, kind: Kind) -> str:
+        """The typed value of a field of `document`, which is SQL."""
+
+    @abstractmethod
+    def matching(self, plan: ViewPlan, index: Index, fields: Sequence[str], probe: str) -> str:
+        """FROM and WHERE for the objects that equal the document `probe` in these leading fields of the index."""
+
+
+def view_name(type_name: str) -> str:
+    return f"replica_{type_name}"
+
+
+def prefix_of(type_name: str) -> str:
+    """Starts the names of all that we make for a type, and of nothing made for another."""
+    return f"restock_{type_name[:24]}_{_digest(type_name)}_"
+
+
+def name_for(type_name: str, definition: str) -> str:
+    """An index is named after its definition, so one that exists is right."""
+    return prefix_of(type_name) + _digest(definition)
+
+
+def fitted(name: str, suffix: str = "") -> str:
+    return name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore").rstrip() + suffix
+
+
+def run(connection: Connection, statement: str) -> list[Any]:
+    """Without parameters, so that a % in a column's name is only a character."""
+    result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+    return list(result) if result.returns_rows else []
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=5).hexdigest()
