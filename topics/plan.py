@@ -52,7 +52,7 @@ def acls(settings: KafkaSettings) -> list[Acl]:
         Acl("worker", "topic", "prefixed", ours, ("Read", "Write", *create)),
         *(Acl("worker", "topic", "literal", name, ("Read",)) for name in settings.extra_topics),
         Acl("worker", "group", "prefixed", ours, ("Read",)),
-        Acl("operator", "topic", "prefixed", ours, ("Read", "Write", "Create", "Delete", "DescribeConfigs")),
+        Acl("operator", "topic", "prefixed", ours, ("Read", "Write", "Create", "DescribeConfigs")),
         *(Acl("operator", "topic", "literal", name, ("Read",)) for name in settings.extra_topics),
         Acl("operator", "group", "prefixed", ours, ("Read", "Delete")),
         Acl("application", "topic", "literal", names.cache_messages, ("Write",)),
