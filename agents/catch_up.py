@@ -7,6 +7,7 @@ from itertools import chain
 from db.outbox import Outbox
 from db.settings import TypeSettings
 from db.store import Store
+from db.store.definitions import HeldType
 from schemas.clock import now_ms
 from schemas.errors import Outage
 from topics.cluster import Cluster, Layout
@@ -41,8 +42,8 @@ class CatchUp:
     def settled(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
         """Until these types are filled and repaired too, and every such change is settled or a dead letter."""
         for name, settings in types.items():
-            while not (held := self._store.definitions.all().get(name)) or not held.is_ready(settings.digest):
-                yield f"no worker has taken up {name} as these settings define it"
+            while awaited := self._store.definitions.all().get(name, HeldType()).awaited(name, settings):
+                yield awaited
         yield from self.looked_at()
         errands, began = self._store.errands, now_ms()
         while scans := errands.due_scans(began):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Literal
@@ -21,6 +22,8 @@ from topics.control import Control
 from topics.sender import Outgoing, Sender
 
 Role = Literal["batcher", "applier", "retrier", "relay"]
+
+_RETRY_SECONDS = 1.0
 
 
 class Context:
@@ -66,7 +69,7 @@ class Context:
 
     def check_ready(self) -> None:
         identity = self.store.replica.identity()
-        self.ready = identity is not None and identity.filled
+        self.ready = bool(identity and identity.filled) and self.store.definitions.in_force(self.settings.held_types)
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         """Returns once the broker has confirmed them all. Raises Outage."""
@@ -89,16 +92,23 @@ class Context:
         when: Callable[[], object] = lambda: True,
         needs_start: bool = True,
     ) -> None:
-        """Run a blocking chore on a Faust timer. An outage or a conflict is left to its next run.
+        """Run a blocking chore on a Faust timer. A conflict is left to its next run; an outage brings that forward.
 
         Without `needs_start` it also runs in a worker that has reached Kafka and still waits for a database.
         """
-        name = chore.__qualname__
+        name, tick = chore.__qualname__, min(seconds, _RETRY_SECONDS)
+        # Half a tick early, so that a timer's jitter does not cost a whole one.
+        pause = seconds - tick / 2
+        ran_at = time.monotonic()
 
         async def run() -> None:
+            nonlocal ran_at
             if not ((self.started if needs_start else self.connected) and when()):
                 self.vitals.clear(name)
                 return
+            if tick < seconds and time.monotonic() < ran_at + pause and not self.vitals.is_troubled(name):
+                return
+            ran_at = time.monotonic()
             try:
                 with self.vitals.surviving(name):
                     await asyncio.to_thread(chore)
@@ -107,4 +117,4 @@ class Context:
             except Exception as error:
                 self.fail(error)
 
-        app.timer(seconds, traced=False, name=name)(run)
+        app.timer(tick, traced=False, name=name)(run)

@@ -22,11 +22,13 @@ from agents.settings import AgentSettings
 from agents.stage import Stage
 from agents.topology import Topology
 from schemas.errors import Conflict, Outage, Refused, TypeOutage
+from topics.clients import Settling
 
 log = structlog.get_logger()
 
 # Workers that start together get in each other's way for a moment; a wrong address stays wrong.
 _FIRST_START_SECONDS = 3.0
+_SETTLING_SECONDS = 60.0
 _DRAIN_SECONDS = 4.0
 
 WithLive = Callable[[Mapping[str, Any]], AgentSettings]
@@ -57,7 +59,7 @@ class Crew:
         context.every(app, 0.5, context.check_ready, when=lambda: context.has_store and not context.ready)
         app.timer(0.5, traced=False)(self._follow_control)
 
-    async def start(self) -> None:
+    async def start(self, on_waiting: Callable[[], None] = lambda: None) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
         context, began = self.context, time.monotonic()
         while not context.started:
@@ -69,14 +71,17 @@ class Crew:
             except TypeOutage as mistake:
                 raise Refused(str(mistake)) from None
             except Outage as outage:
+                patience = _SETTLING_SECONDS if isinstance(outage, Settling) else _FIRST_START_SECONDS
                 if outage.part != "broker" and not context.connected:
                     with suppress(Outage):
                         await asyncio.to_thread(self._serve_other_replicas)
                 if self._established:
+                    if not context.vitals.is_troubled("start"):
+                        on_waiting()
                     context.vitals.report_outage("start", outage)
                     if context.connected and "batcher" in self.stages:
                         self.stages["batcher"].feed.start()
-                elif time.monotonic() > began + _FIRST_START_SECONDS:
+                elif time.monotonic() > began + patience:
                     raise Refused(str(outage)) from None
                 await asyncio.sleep(0.5)
         context.vitals.clear("start")
@@ -97,7 +102,9 @@ class Crew:
         context = self.context
         if context.has_store:
             context.store.migrate()
-            self._established |= context.store.identity_of(context.settings.replica.name) is not None
+            identity = context.store.identity_of(context.settings.replica.name)
+            # Once connected, this very start may have given the store its identity.
+            self._established |= identity is not None and not context.connected
             context.check_ready()
         if self._definitions is not None:
             self._definitions.check_new()

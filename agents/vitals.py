@@ -1,5 +1,6 @@
 """What is wrong with this worker just now, and how far its scan has come."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -12,6 +13,9 @@ from schemas.control import Trouble
 from schemas.errors import Outage, TypeOutage
 
 log = structlog.get_logger()
+
+# For each cause, until it ends. The first is often a mere symptom, and a later one names the remedy.
+_DETAILS_LOGGED = 3
 
 
 class Progress(Struct):
@@ -27,6 +31,7 @@ class Vitals:
     def __init__(self) -> None:
         self.scanning: Progress | None = None
         self._troubles: dict[str, Trouble] = {}
+        self._logged: dict[str, set[str]] = defaultdict(set)
         self._lock = Lock()
 
     @property
@@ -37,7 +42,8 @@ class Vitals:
 
     def report(self, activity: str, cause: str, detail: str) -> None:
         with self._lock:
-            if not self._has(cause):
+            if detail not in (logged := self._logged[cause]) and len(logged) < _DETAILS_LOGGED:
+                logged.add(detail)
                 log.warning("Paused or held back", cause=cause, detail=detail)
             before = self._troubles.get(activity)
             since = before.since if before and before.cause == cause else now_ms()
@@ -50,11 +56,15 @@ class Vitals:
             f"type {outage.type_name}" if isinstance(outage, TypeOutage) else activity, f"{part}_down", str(outage)
         )
 
+    def is_troubled(self, activity: str) -> bool:
+        return activity in self._troubles
+
     def clear(self, activity: str) -> None:
         if activity in self._troubles:
             with self._lock:
                 trouble = self._troubles.pop(activity, None)
                 if trouble and not self._has(trouble.cause):
+                    self._logged[trouble.cause].clear()
                     log.info("Recovered", cause=trouble.cause, after_ms=now_ms() - trouble.since)
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -13,10 +14,13 @@ class _Stderr:
     """Finds sys.stderr at each write, because a progress bar replaces it to keep lines above the bar."""
 
     def write(self, text: str) -> None:
-        sys.stderr.write(text)
+        # A full disk must pause the store's work, not end the worker at its next log line.
+        with suppress(OSError):
+            sys.stderr.write(text)
 
     def flush(self) -> None:
-        sys.stderr.flush()
+        with suppress(OSError):
+            sys.stderr.flush()
 
 
 def configure(settings: LogSettings) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
@@ -89,21 +88,21 @@ class Verification:
         self._report.repaired = drift.count - unmended
 
     def _let_changes_arrive(self) -> bool:
-        if not self._has_workers():
-            self._report.caveat = "no worker of this replica is running"
-            return False
-        time.sleep(ANNOUNCE_GRACE_SECONDS)
         session, deadline = self._session, time.monotonic() + _CATCH_UP_SECONDS
-        try:
-            waits: Iterator[str] = CatchUp(session.cluster, session.store, session.outbox).looked_at()
-            for waiting_for in waits:
-                if time.monotonic() > deadline:
-                    self._report.caveat = waiting_for
-                    break
-                time.sleep(0.05)
-        except Outage as outage:
-            self._report.caveat = str(outage)
-        return True
+        if self._has_workers():
+            time.sleep(ANNOUNCE_GRACE_SECONDS)
+            try:
+                for waiting_for in CatchUp(session.cluster, session.store, session.outbox).looked_at():
+                    # A worker that was killed counts as running for some seconds more.
+                    if time.monotonic() > deadline or not self._has_workers():
+                        self._report.caveat = waiting_for
+                        break
+                    time.sleep(0.05)
+            except Outage as outage:
+                self._report.caveat = str(outage)
+        if not (running := self._has_workers()):
+            self._report.caveat = "no worker of this replica is running"
+        return running
 
     def _has_workers(self) -> bool:
         return self._session.store.replica.last_beat_at() > now_ms() - SILENCE_MS

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from threading import Timer
 from typing import Any, NoReturn
 
@@ -65,14 +65,17 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
 
     async def start() -> None:
         try:
-            await crew.start()
+            await crew.start(on_waiting=lambda: introduce("Waiting for the outage to end"))
         except Exception as error:
             context.fail(error)
             return
         # What start-up made lives for ever, and collections are frequent at our rate of allocation.
         gc.freeze()
+        introduce("Running")
+
+    def introduce(state: str) -> None:
         host, port = listener.getsockname()[:2]
-        log.info("Running", worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
+        log.info(state, worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
 
     app.timer(0.25, traced=False)(show_progress)
     stopping = asyncio.Event()
@@ -109,5 +112,6 @@ def _report(error: BaseException | None) -> int:
 
 def _exit(code: int) -> NoReturn:
     # Python would wait for threads that may be stuck on a dead connection.
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(code)

@@ -50,6 +50,17 @@ _GROUP = {
 }
 _SESSION_MS = 10_000
 _SECRET_WORDS = ("password", "secret", "passphrase", "key.pem", "oauthbearer.config")
+_SETTLING = (
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_PARTITION,
+)
+
+
+class Settling(Outage):
+    """The brokers answer and let us in, but a topic is still being created or its leaders elected."""
 
 
 class Clients:
@@ -95,7 +106,8 @@ class Clients:
             text = last.str()
             if last.code() == KafkaError._AUTHENTICATION:
                 text += ". Check sasl.mechanism, sasl.username and sasl.password under [kafka.client]"
-        return Outage("broker", self._masked(f"kafka.bootstrap_servers {self.settings.bootstrap_servers}: {text}"))
+        kind = Settling if not isinstance(error, str) and error.code() in _SETTLING else Outage
+        return kind("broker", self._masked(f"kafka.bootstrap_servers {self.settings.bootstrap_servers}: {text}"))
 
     def note_error(self, error: KafkaError) -> None:
         _log.debug("%s", self._masked(error.str()))

@@ -17,7 +17,7 @@ from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defi
 
 from schemas.errors import Refused
 from topics.catalogue import Catalogue, TopicSpec
-from topics.clients import Clients
+from topics.clients import Clients, Settling
 from topics.settings import KafkaSettings
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Cluster:
             self.create(missing)
             layout = self.layout()
             if late := [spec.name for spec in missing if spec.name not in layout]:
-                raise self.clients.outage(f"{late[0]} is still being created")
+                raise Settling("broker", f"{late[0]} is still being created")
         return layout
 
     def create(self, specs: Iterable[TopicSpec]) -> None:

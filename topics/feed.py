@@ -156,7 +156,8 @@ class Feed:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
         if not messages:
             return
-        self._listener.got(len(messages))
+        if not all(map(Message.error, messages)):
+            self._listener.got(len(messages))
         if not any(map(Message.error, messages)):
             self._hand_over(consumer, messages)
             return

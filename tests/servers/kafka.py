@@ -41,6 +41,8 @@ def broker_properties(bound, advertised, key_file):
         "auto.create.topics.enable": "false",
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
+        "group.consumer.min.heartbeat.interval.ms": 500,
+        "group.consumer.heartbeat.interval.ms": 500,
         "offsets.topic.num.partitions": 2,
         "offsets.topic.replication.factor": 1,
         "transaction.state.log.num.partitions": 1,
