@@ -104,11 +104,11 @@ def _require_own_page_or_script(request: web.Request) -> None:
 async def _answer_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except web.HTTPError as error:
-        if error.content_type == "application/json":
+    except web.HTTPException as error:
+        if not isinstance(error, web.HTTPError) or error.content_type == "application/json":
             raise
         answer = _failure(error.status, _explain(error))
-        for name in (hdrs.WWW_AUTHENTICATE, hdrs.ALLOW):
+        for name in (hdrs.WWW_AUTHENTICATE, hdrs.ALLOW, hdrs.RETRY_AFTER):
             answer.headers.extend((name, value) for value in error.headers.getall(name, ()))
         return answer
     except Refused as error:

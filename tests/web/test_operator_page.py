@@ -1,6 +1,7 @@
 """An operator at the page, in Chromium, with Apache Kafka behind it."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from playwright.sync_api import expect
 
@@ -73,11 +74,11 @@ def test_an_operator_reads_the_finding_resolves_the_dead_letters_and_changes_a_s
 
 
 def test_a_batcher_serves_the_page_too_and_the_page_says_when_it_is_gone(system, open_page):
-    replica = system.replica()
-    worker = replica.start("batcher")
-    system.produce((None, b"\xff\xfe not a message"))
+    worker = system.replica(browse={"limit": 1}).start("batcher")
+    system.produce(*[(None, b"\xff\xfe not a message".ljust(2500))] * 2)
     page = open_page(worker)
 
+    expect(page.locator("#letters")).to_contain_text(re.compile("Only the first 1 .* 500 more bytes", re.DOTALL))
     expect(page.locator(".letter")).to_contain_text(r"\xff\xfe not a message")
     expect(page.locator("#letters-scope")).to_contain_text("no store")
     expect(page.locator("#flow")).to_contain_text("cache-messages")
@@ -106,3 +107,9 @@ def test_the_page_names_an_outage_of_the_store_and_recovers_with_it(system, post
         proxy.restore()
         expect(page.locator("#letters")).to_have_text("None is open.")
         expect(page.locator("#verdict")).to_have_text("Healthy")
+
+        proxy.hang()
+        with ThreadPoolExecutor(17) as threads:
+            requests = [threads.submit(worker.http, "/page/dead-letters?kind=changes") for _ in range(17)]
+            assert next(as_completed(requests)).result()[0] == 429
+            proxy.cut()

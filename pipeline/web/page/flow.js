@@ -7,32 +7,36 @@ const TONES = { current: "good", behind: "notice", filling: "notice", resyncing:
 
 export function showFlow({ queues, replicas, workers, unreadable_records, broker_round_trip_ms, at }) {
   const queuesOf = (name) => queues.filter((queue) => queue.replica === name);
+  // Workers are heard through Kafka, so without it their silence means nothing.
+  const heard = queues.some((queue) => queue.name === "cache-messages");
   show(
     byId("flow"),
     html("div", { class: "shared" },
       queuesOf(null).map(queueCard),
+      !heard && html("div", { class: "card" }, figures("cache-messages", "unknown", {})),
       html("p", { class: "quiet" },
         broker_round_trip_ms === null ? "Kafka does not answer." : `Kafka answers in ${number(broker_round_trip_ms)} ms.`,
         unreadable_records > 0 && ` ${count(unreadable_records, "record")} could not be read.`,
       ),
     ),
     html("div", { class: "lanes" },
-      replicas.map((replica) => lane(replica, queuesOf(replica.name))),
+      replicas.map((replica) => lane(replica, queuesOf(replica.name), heard)),
       replicas.length === 0 && html("p", { class: "quiet" }, "No replica is known."),
     ),
   );
-  show(byId("worker-count"), `${count(workers.filter((worker) => worker.live).length, "worker")} running`);
+  const running = workers.filter((worker) => worker.live).length;
+  show(byId("worker-count"), heard ? `${count(running, "worker")} running` : "Workers, as last heard");
   show(byId("workers"), workers.map((worker) => workerRow(worker, at)));
 }
 
-function lane(replica, queues) {
+function lane(replica, queues, heard) {
   const behind = replica.state !== "current" && replica.backlog > 0;
   const catchUp = replica.catch_up_seconds === null ? "not catching up" : `${duration(replica.catch_up_seconds)} to go`;
   return html("section", { class: "card lane", "data-key": replica.name, "aria-label": `Replica ${replica.name}` },
     html("header", {},
       html("h3", {}, replica.name),
       html("span", { class: `signal ${TONES[replica.state] ?? "problem"}` }, replica.state, behind && `, ${catchUp}`),
-      html("span", { class: "quiet" }, count(replica.workers, "worker")),
+      heard && html("span", { class: "quiet" }, count(replica.workers, "worker")),
     ),
     queues.map((queue) => step(queue)),
     figures("staleness", duration(replica.staleness_seconds), {
