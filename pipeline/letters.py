@@ -15,7 +15,6 @@ from agents.rules import letters as rules
 from db.scratch import Scratch
 from pipeline.session import Session
 from schemas.clock import now_ms
-from schemas.errors import Refused
 from schemas.messages import DeadLetter
 from topics.dead_letters import OpenLetters, Wanted, is_unreadable_record, letter_record, replay_record
 
@@ -150,10 +149,9 @@ def _records(session: Session, selection: Selection) -> Iterator[Iterator[DeadLe
 
 
 def _changes(session: Session, selection: Selection) -> Iterator[DeadLetter]:
-    if selection.kind == "records" or not session.has_store:
+    # No type has an unprintable name, and a database would choke on some.
+    if selection.kind == "records" or not session.has_store or not (selection.type or "").isprintable():
         return
-    if "\0" in (selection.type or ""):
-        raise Refused("A type's name has no NUL.")
     name, after = session.settings.replica.name, None
     while page := session.store.waiting.page("dead", after, _PAGE, selection.type):
         # The store knows when a change began to wait, and not when it was given up.

@@ -33,8 +33,8 @@ def show(
     if as_json:
         print_json({one.key: {"value": one.value, "source": one.source, "live": one.live} for one in shown})
     else:
-        rows = [(one.key, _text(one.value), "live" if one.live else "restart", one.source) for one in shown]
-        print_table([("SETTING", "VALUE", "CHANGES", "FROM"), *rows])
+        rows = [(one.key, _text(one.value), "config set" if one.live else "restart", one.source) for one in shown]
+        print_table([("SETTING", "VALUE", "CHANGE BY", "FROM"), *rows])
     for warning in session.config.with_live(overrides).warnings():
         _warn(warning)
 

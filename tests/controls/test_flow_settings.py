@@ -237,7 +237,7 @@ def test_max_keys_per_second_caps_the_looks_at_waiting_changes(system, inner):
 )
 def test_past_a_backlog_limit_a_replica_skips_ahead_and_repairs_or_only_warns(system, inner, limit, on_overflow):
     replica = system.replica(kafka=ONE, apply={"max_unacked": 5, "queue_size": 5})
-    worker, stage, gate = held_applier(inner, replica)
+    worker, _, gate = held_applier(inner, replica)
     system.add_items(range(100))
     send_batches(system, range(100), padding=100)
     eventually(lambda: gate.held)

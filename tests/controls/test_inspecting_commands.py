@@ -83,12 +83,12 @@ def test_browse_pages_through_what_is_pending_and_consumes_nothing(system, inner
     assert "Choose from: cache-messages" in replica.run("browse", "nonsense", code=2).stderr
     replica.run("browse", "batches", "--from", "x", code=2)
 
-    worker = inner(replica)
-    replica.until(lambda: replica.objects() == system.items())
-    worker.stop()
-    assert "Nothing is pending" in replica.run("browse", "cache-messages").stdout
-    assert replica.json("browse", "batches")["messages"] == []
-    assert replica.json("browse", "batches", "--replica", "other")["messages"][0]["message"]["groups"][0]["ids"]
+    inner(replica)
+    replica.until(lambda: "Nothing is pending" in replica.run("browse", "cache-messages").stdout)
+    replica.until(lambda: replica.json("browse", "batches")["messages"] == [])
+    replica.run("config", "unset", "browse.limit")
+    batches = [one["message"] for one in replica.json("browse", "batches", "--replica", "other")["messages"]]
+    assert sorted(id_ for batch in batches for group in batch["groups"] for id_ in group["ids"]) == list("0123456")
     [letter] = replica.json("browse", "dead-letters")["messages"]
     assert base64.b64decode(letter["message"]["record_value"]) == b"\xffgarbage"
 

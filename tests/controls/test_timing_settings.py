@@ -27,7 +27,7 @@ class Bench:
         source, self.store = Source(settings.source, settings.types), Store(settings.store)
         self.store.migrate()
         self.store.replica.found("default", "topic", {0: 0}, {}, 0)
-        self.store.definitions.declare({name: one.digest for name, one in settings.types.items()})
+        self.store.definitions.declare(settings.types)
         for name, held in self.store.definitions.all().items():
             self.store.definitions.adopt(source.shape(name), held, [])
         self._turns = Turns(source, self.store, lambda: settings)
