@@ -12,7 +12,11 @@ def merge(old: Change, new: Change) -> Change:
         kept = new
     elif (old.op == "delete") != (new.op == "delete"):
         # The row may look as `new` expects only because `old` has not committed yet.
-        kept, watch = new, watch or not old.committed
+        # After any delete the versions start again, and the watch tells that to a change from an earlier window.
+        kept, watch = new, watch or not old.committed or old.op == "delete"
+    elif new.watch:
+        # It has replaced a change of the other kind, which would have replaced `old`.
+        kept = new
     elif old.committed or new.committed:
         kept = new if old.committed else old
     else:

@@ -139,7 +139,7 @@ class Plan:
             sight = None
         watch = group.watch or policy.may_lag
         for object_id, version, offset, shown in _not_done(group, changes, sight, watch):
-            change = Change(group.op, version, group.committed, watch, offset)
+            change = Change(group.op, version, group.committed, group.watch, offset)
             if offset <= arrival.seen_through:
                 # Sent twice: it may have been overtaken since, so it must not wait. Watching is free of that risk.
                 change, shown = Change(watch=watch or not shown), sight is not None
@@ -151,6 +151,7 @@ class Plan:
                 origin=Origin(batch.origin_topic, batch.origin_partition, offset),
                 batch_offset=arrival.batch_offset,
                 shown=shown,
+                may_lag=policy.may_lag,
                 delay_ms=delay_ms,
                 now=self._now,
                 patience=policy.patience,

@@ -35,6 +35,7 @@ def arrive(
     origin: Origin | None,
     batch_offset: int,
     shown: bool,
+    may_lag: bool,
     delay_ms: int,
     now: int,
     patience: Patience,
@@ -54,7 +55,7 @@ def arrive(
             one = replace(one, state="looking", due_at=due_at, looks=0, round=0)
     if delay_ms:
         one = replace(one, settle_after=now + delay_ms)
-    if one.change.watch:
+    if one.change.watch or may_lag:
         one = replace(one, change=replace(one.change, watch=False), watch_until=now + patience.total_ms)
     return one
 

@@ -56,7 +56,9 @@ def test_the_quick_proof_never_claims_more_than_the_rule(asked, present):
         (Change("delete"), Change("refresh"), Change("delete")),
         (Change("delete", 2), Change("delete"), Change("delete")),
         (Change("delete", 2), Change("create", 1), Change("create", 1, watch=True)),
-        (Change("delete", committed=True), Change("create", 1), Change("create", 1)),
+        (Change("delete", committed=True), Change("create", 1), Change("create", 1, watch=True)),
+        (Change("create", committed=True), Change("delete", 1), Change("delete", 1)),
+        (Change("update", 6), Change("create", 1, watch=True), Change("create", 1, watch=True)),
         (Change("create", 1), Change("delete", committed=True), Change("delete", committed=True, watch=True)),
     ],
 )

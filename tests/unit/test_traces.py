@@ -35,6 +35,20 @@ def test_an_open_transaction_deletes_a_row_and_creates_it_at_a_lower_version(wor
     assert world_store.objects.get("item", ["a"])["a"].version == 1
 
 
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_window_that_hides_a_delete_still_replaces_a_higher_version_that_waits(world_store, committed):
+    world = with_a_row_at_version_2(world_store)
+    for version in (3, None, 1):
+        world.source.commit("a", version)
+    world.announce("a", "update", 3)
+    world.flow()
+
+    world.announce("a", "delete", 3, committed)
+    world.announce("a", "create", 1, committed)
+
+    assert ends_equal_without_a_letter(world)
+
+
 def test_a_frozen_batcher_sends_an_old_create_after_the_delete_has_settled(world_store):
     world = World(world_store)
     world.source.commit("a", 1)
