@@ -1,5 +1,7 @@
 """Keeps the store's idea of each type in step with the settings and with the source's columns."""
 
+import time
+
 import faust
 import structlog
 
@@ -13,6 +15,8 @@ from schemas.errors import Outage, TypeOutage
 log = structlog.get_logger()
 
 _CHECK_SECONDS = 5.0
+# Each try may hold up others for a moment while it waits for a lock.
+_RETRY_SECONDS = 5.0
 _MISMATCH = "definitions"
 
 
@@ -24,7 +28,9 @@ class Definitions:
         self._store = context.store
         self._types = context.settings.held_types
         self._canaries: dict[str, str | None] = {}
+        self._empty: set[str] = set()
         self._has_work = True
+        self._not_before = 0.0
         context.every(app, _CHECK_SECONDS, self.follow)
         # Apart, because it needs no source and may take long.
         context.every(app, 0.2, self._shape_store, when=lambda: self._has_work)
@@ -65,6 +71,7 @@ class Definitions:
 
     def _shape_store(self) -> None:
         """Erase what is excluded, and build views and indexes. One type's trouble does not hold up the others."""
+        time.sleep(max(0.0, self._not_before - time.monotonic()))
         self._has_work, finished, failure = False, False, None
         try:
             for name, held in self._store.definitions.all().items():
@@ -78,6 +85,7 @@ class Definitions:
                 except Outage as outage:
                     failure = Outage("store", f"replica_{name} and its indexes are not up to date: {outage}")
             if failure is not None:
+                self._not_before = time.monotonic() + _RETRY_SECONDS
                 raise failure
             finished = True
         finally:
@@ -154,14 +162,25 @@ class Definitions:
         if canary is not None and source.present(name, [canary]):
             reason = "objects have gone from the store"
             log.warning("Objects have gone from the store; repairing from the source", type=name)
-        elif not first and name not in self._canaries and self._is_filled() and source.scan(name, None, 1).look.ids:
-            # Wiped while no worker ran, or its first rows are on their way. We cannot tell which.
-            reason = "it is empty here, but not in the source"
+        elif not first and self._lacks_first_row(name):
+            # A type's first rows may just be on their way, so a running worker gives them until its next check.
+            if name in self._empty or name not in self._canaries:
+                reason = "it is empty here, but not in the source"
+            self._empty.add(name)
+        else:
+            self._empty.discard(name)
         if reason is not None:
             self._store.errands.order(
                 scan=repair(name, reason, now_ms(), self._context.settings.patience, committed=True)
             )
         self._canaries[name] = first[0] if first else None
+
+    def _lacks_first_row(self, name: str) -> bool:
+        if not self._is_filled() or self._store.definitions.is_refilling(name, now_ms()):
+            return False
+        ids = self._context.source.scan(name, None, 1).look.ids
+        # A row that the store refuses is known of already.
+        return bool(ids) and not self._store.waiting.of(name, ids)
 
     def _is_filled(self) -> bool:
         identity = self._store.replica.identity()

@@ -8,9 +8,9 @@ from db.database import Database
 from db.settings import Rows, TypeSettings
 from db.store.errands import add_scans
 from db.store.stamps import take_stamps
-from db.store.tables import refreshes, scans, types
+from db.store.tables import refreshes, scans, types, waiting
 from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
-from schemas.errors import Conflict
+from schemas.errors import Conflict, TypeOutage
 from schemas.objects import Shape
 from schemas.waiting import Scan
 
@@ -52,7 +52,7 @@ class Definitions:
                 write_held(connection, name, held)
 
     def adopt(
-        self, shape: Shape, instead_of: HeldType, orders: Sequence[Scan], named: TypeSettings | None = None
+        self, shape: Shape, instead_of: HeldType, orders: Sequence[Scan], settings: TypeSettings | None = None
     ) -> None:
         """Take documents of this shape from now on, and order the scans that rewrite the others."""
         with self._database.transaction() as connection:
@@ -69,7 +69,7 @@ class Definitions:
                 # Only the source can tell what a new query or table leaves out.
                 held.withheld |= held.written
             held.written, held.withheld = held.written | paths, held.withheld - paths
-            held.implied = frozenset(path for path in paths if named and not _admits(named, path, frozenset()))
+            held.implied = frozenset(path for path in paths if settings and not _admits(settings, path, frozenset()))
             held.fingerprint, held.shape = shape.fingerprint, shape
             write_held(connection, shape.type, held)
             add_scans(connection, orders)
@@ -77,8 +77,13 @@ class Definitions:
     def is_refilling(self, type_name: str, now: int) -> bool:
         # One statement, because a scan orders its refreshes before it is crossed off.
         scanning = exists().where(scans.c.type == type_name, scans.c.due_at <= now)
+        refreshing = exists().where(refreshes.c.type == type_name)
+        # An older worker cannot read the type, and leaves the objects of its partitions waiting.
+        paused = exists().where(
+            waiting.c.type == type_name, waiting.c.reason.startswith(str(TypeOutage(type_name, "")))
+        )
         with self._database.connect() as connection:
-            return bool(connection.scalar(select(scanning | exists().where(refreshes.c.type == type_name))))
+            return bool(connection.scalar(select(scanning | refreshing | paused)))
 
     def mark_refilled(self, type_name: str, fingerprint: str) -> None:
         with self._database.transaction() as connection:

@@ -50,11 +50,6 @@ class HeldType(Struct):
     def is_declared(self, settings: TypeSettings) -> bool:
         return (self.definition, self.indexes) == (settings.digest, settings.indexes)
 
-    def is_ready(self, settings: TypeSettings | str) -> bool:
-        if isinstance(settings, str):
-            return self.definition == settings and self.fingerprint is not None and not self.has_work
-        return self.awaited("", settings) is None
-
     def awaited(self, name: str, settings: TypeSettings) -> str | None:
         """What remains before the type is as these settings say, apart from its refill."""
         if not self.is_declared(settings) or self.fingerprint is None:

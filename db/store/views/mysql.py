@@ -26,11 +26,14 @@ _DAY = "((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[1357
 _DATE = f"(?!0000)([0-9]{{4}}-{_DAY}|{_LEAP_YEAR}-02-29)"
 _MINUTES = ":[0-5][0-9]:[0-5][0-9]([.][0-9]{1,6})?"
 _MOMENT = f"{_DATE}([T ]([01][0-9]|2[0-3]){_MINUTES}([+]00:00)?)?"
+_EXPONENT = "e(-[0-9]{1,3}|[+]?([12]?[0-9]{1,2}|30[0-7]))"
+_LARGEST = "1([.]([0-6][0-9]*|7([0-8][0-9]*)?|7976931348623157))?e[+]?308"
+_FLOAT = f"-?([0-9]{{1,34}}([.][0-9]+)?|[0-9]([.][0-9]+)?{_EXPONENT}|{_LARGEST})"
 # For each kind: the column's type, the cast's, and the pattern.
 _CASTS = {
     Kind.INTEGER: ("BIGINT", "SIGNED", "-?[0-9]{1,19}"),
     Kind.DECIMAL: ("DECIMAL(65,30)", "DECIMAL(65,30)", "-?[0-9]{1,34}([.][0-9]+)?"),
-    Kind.FLOAT: ("DOUBLE", "DOUBLE", "-?[0-9]{1,34}([.][0-9]+)?(e(-[0-9]{1,3}|[+]?([0-9]{1,2}|1[0-9]{2})))?"),
+    Kind.FLOAT: ("DOUBLE", "DOUBLE", _FLOAT),
     Kind.DATE: ("DATE", "DATE", _DATE),
     Kind.TIME: ("TIME(6)", "TIME(6)", f"-?([0-7]?[0-9]{{2}}|8[0-2][0-9]|83[0-8]){_MINUTES}"),
     Kind.TIMESTAMP: ("DATETIME(6)", "DATETIME(6)", _MOMENT),
