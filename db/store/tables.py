@@ -56,6 +56,7 @@ types = Table(
     Column("definition", Exact(64)),
     # Null until a worker with this definition has read the source's columns.
     Column("fingerprint", Exact(128)),
+    # The whole HeldType, as JSON.
     Column("shape", LongText),
 )
 
