@@ -1,0 +1,47 @@
+"""The fault run. Prints a JSON summary, and exits with 1 if a promise was broken."""
+
+import argparse
+import json
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.faults.run import fault_run
+from tests.servers import NotInstalled
+
+
+def positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return number
+
+
+def say(line):
+    print(time.strftime("%H:%M:%S"), line, file=sys.stderr, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.faults", description=__doc__)
+    parser.add_argument("--faults", type=positive, default=100, help="at least so many faults (100)")
+    parser.add_argument("--changes", type=positive, default=1_000_000, help="at least so many changes (1000000)")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the faults and the transactions (1)")
+    parser.add_argument("--keep", action="store_true", help="keep the workers' logs even if the run passes")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="restock-faults-"))
+    say(f"The workers' logs are in {folder}")
+    try:
+        summary = fault_run(folder, options.faults, options.changes, options.seed, say)
+    except NotInstalled as missing:
+        parser.error(str(missing))
+    print(json.dumps(summary, indent=2))
+    if summary["passed"] and not options.keep:
+        shutil.rmtree(folder)
+    sys.exit(not summary["passed"])
+
+
+if __name__ == "__main__":
+    main()

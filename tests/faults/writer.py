@@ -1,0 +1,128 @@
+"""The application: transactions on a moving range of keys, announced in packed records."""
+
+import random
+import time
+from collections import defaultdict
+
+import psycopg
+from confluent_kafka import Producer
+
+from schemas.messages import CacheMessage
+from schemas.single_object import CACHE_MESSAGE
+from topics.placement import partitions_of
+
+# `serial` numbers the transaction that last wrote the row, and `born` the one that created it.
+TABLES = """
+CREATE TABLE item (id integer PRIMARY KEY, version integer NOT NULL, serial integer NOT NULL, born integer NOT NULL);
+CREATE TABLE death (id integer NOT NULL, born integer NOT NULL, at timestamptz NOT NULL DEFAULT clock_timestamp())
+"""
+STATEMENTS = {
+    "create": "INSERT INTO item SELECT unnest(%(ids)s::int[]), 1, %(serial)s, %(serial)s"
+    " ON CONFLICT DO NOTHING RETURNING id, version",
+    "update": "UPDATE item SET version = version + 1, serial = %(serial)s"
+    " WHERE id = ANY(%(ids)s::int[]) RETURNING id, version",
+    "delete": "WITH gone AS (DELETE FROM item WHERE id = ANY(%(ids)s::int[]) RETURNING *),"
+    " noted AS (INSERT INTO death SELECT id, born FROM gone) SELECT id, version FROM gone",
+}
+NEW_KEYS = 250
+# A key is written only during so many transactions, so that a later change cannot hide a lost one.
+LIFE = 8
+WAYS = {"early": 50, "late": 20, "committed": 22, "rolled back": 6, "early, rolled back": 2}
+
+
+class Writer:
+    def __init__(self, system, partitions, seed):
+        self.changes = self.transactions = self.rollbacks = 0
+        # Ids with an announced change that was rolled back. Only these may become dead letters.
+        self.undone = set()
+        self._system, self._partitions = system, partitions
+        self._random = random.Random(seed)
+        self._failures = []
+        self._producer = Producer(
+            {
+                "bootstrap.servers": system.bootstrap_servers,
+                "enable.idempotence": True,
+                "message.timeout.ms": 0,
+                "reconnect.backoff.max.ms": 500,
+                "log_level": 0,
+            }
+        )
+
+    def run(self, per_second, stop):
+        """Write at this mean rate until the event `stop` is set, and return once the broker has every message."""
+        began = time.monotonic()
+        while not stop.is_set():
+            try:
+                with psycopg.connect(self._system.source.url, connect_timeout=5) as connection:
+                    while not stop.wait(began + self.changes / per_second - time.monotonic()):
+                        self._transact(connection)
+            except psycopg.OperationalError:
+                stop.wait(0.2)
+        assert self._producer.flush(120) == 0, "The broker did not take the last announcements"
+        assert not self._failures, self._failures[0]
+
+    def _transact(self, connection):
+        self.transactions += 1
+        serial, way = self.transactions, self._random.choices(list(WAYS), list(WAYS.values()))[0]
+        steps = self._steps(serial)
+        if way == "early, rolled back":
+            steps = [(op, ids[:5]) for op, ids in steps]
+        done = [
+            (op, connection.execute(STATEMENTS[op], {"ids": ids, "serial": serial}).fetchall()) for op, ids in steps
+        ]
+        if way.startswith("early"):
+            self._announce(done, committed=False)
+            time.sleep(self._random.uniform(0, 0.2))
+        if way.endswith("rolled back") or not self._commit(connection, serial):
+            self.rollbacks += 1
+            if way.startswith("early"):
+                self.undone.update(str(id_) for _, rows in done for id_, _ in rows)
+            connection.rollback()
+            return
+        if not way.startswith("early"):
+            self._announce(done, committed=way == "committed")
+        self.changes += sum(len(rows) for _, rows in done)
+
+    def _steps(self, serial):
+        fresh = range(serial * NEW_KEYS, (serial + 1) * NEW_KEYS)
+        recent = range(fresh.stop - LIFE * NEW_KEYS, fresh.stop)
+        doomed = self._random.sample(recent, 40)
+        return [
+            ("create", [*fresh, *self._random.sample(recent, 100)]),
+            ("update", self._random.sample(recent, 700)),
+            ("delete", doomed),
+            # Deleted and created again in one transaction, with the version back at 1.
+            ("create", doomed[:5]),
+        ]
+
+    def _commit(self, connection, serial):
+        """Whether the transaction committed. If the server went away meanwhile, ask it once it is back."""
+        try:
+            connection.commit()
+        except psycopg.OperationalError:
+            for _ in range(600):
+                try:
+                    with psycopg.connect(self._system.source.url, connect_timeout=5) as again:
+                        return bool(again.execute("SELECT 1 FROM item WHERE serial = %s LIMIT 1", [serial]).rowcount)
+                except psycopg.OperationalError:
+                    time.sleep(0.2)
+            raise RuntimeError("The source did not come back") from None
+        return True
+
+    def _announce(self, done, committed):
+        for op, rows in done:
+            ids = [str(id_) for id_, _ in rows]
+            messages = defaultdict(lambda op=op: CacheMessage("item", op, committed=committed))
+            for partition, id_, (_, version) in zip(
+                partitions_of("item", ids, self._partitions), ids, rows, strict=True
+            ):
+                messages[partition].ids.append(id_)
+                messages[partition].versions.append(version)
+            for partition, message in messages.items():
+                topic, value = self._system.topic("cache-messages"), CACHE_MESSAGE.encode(message)
+                self._producer.produce(topic, value, partition=partition, on_delivery=self._note_delivery)
+        self._producer.poll(0)
+
+    def _note_delivery(self, error, _record):
+        if error:
+            self._failures.append(error)
