@@ -90,7 +90,7 @@ class Survey:
             return None
         for topic in (name for name in topics if name in layout):
             numbers = range(layout[topic].partitions)
-            spec = OffsetSpec.for_timestamp(since)  # type: ignore[no-untyped-call]
+            spec = OffsetSpec.for_timestamp(since)
             asked = {TopicPartition(topic, number): spec for number in numbers}
             with cluster.asking():
                 answers = cluster.admin.list_offsets(asked, request_timeout=cluster.timeout)

@@ -68,9 +68,9 @@ def _broker(facts: Facts) -> Iterator[Finding]:
 def _troubles(facts: Facts) -> Iterator[Finding]:
     slow_broker = any(one.cause == "broker_slow" for one in _broker(facts))
     for trouble, replica in facts.troubles():
-        # Flow limits come with the queues' figures. A cause of a newer release has no action here.
-        if trouble.cause in ("unacked_limit", "queue_full") or (slow_broker and trouble.cause == "broker_down"):
+        if slow_broker and trouble.cause == "broker_down":
             continue
+        # A worker of a newer release may know other causes.
         action = ACTIONS.get(trouble.cause, "Read the worker's log.")
         concerns = None if trouble.cause in _OF_ALL_REPLICAS else replica
         yield Finding(trouble.cause, "problem", trouble.since, trouble.detail, action, concerns)

@@ -46,10 +46,14 @@ def test_a_worker_serves_the_whole_catalogue_with_true_counts(system):
 def test_status_and_metrics_work_on_the_embedded_broker_and_show_drift(new_system):
     system = new_system(bootstrap_servers=False)
     system.add_items([1])
+    # An outbox that cannot be read is no outage for a worker that does not relay it.
+    system.source("CREATE TABLE restock_outbox (unreadable INTEGER)")
     replica = system.replica()
-    worker = replica.start()
+    worker = replica.start("batcher", "applier")
     assert replica_in(naming(replica))["state"] == "current"
+    replica.until(lambda: metric(worker, "restock_healthy") == 1)
 
+    system.source("DROP TABLE restock_outbox")
     system.source("UPDATE item SET name = 'never announced'")
     replica.store("UPDATE restock_replica SET verified_at = 0")
     status_when(replica, lambda report: replica_in(report)["drift"] == 1)

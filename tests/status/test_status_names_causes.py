@@ -98,7 +98,7 @@ def test_an_applier_with_a_slow_store_is_slow_and_meets_each_limit(system, postg
         store.delay = 0.02
         system.announce({"ids": list(range(1, 301))})
         limits = {(cause, "default") for cause in ("queue_full", "unacked_limit", "backlog_limit")}
-        with trickle(system, per_second=1):
+        with trickle(system, per_second=2):
             slow = naming(remote, ("slow_consumer", "default"), ("batches_full", None), *limits)
             assert replica_in(slow)["state"] == "behind"
             assert replica_in(slow)["backlog"] > 20
@@ -173,3 +173,13 @@ def test_a_resync_is_a_notice_and_workers_that_disagree_are_a_problem(new_system
     mismatch = status_when(remote, lambda report: ("config_mismatch", "default") in causes(report))
     assert not mismatch["healthy"]
     assert "extra" in next(one["detail"] for one in mismatch["findings"] if one["cause"] == "config_mismatch")
+
+
+def test_a_broker_that_refuses_the_login_is_down_and_not_slow(system, kafka):
+    remote = afar(system, kafka.sasl_bootstrap_servers)
+    login = {"sasl.mechanism": "PLAIN", "sasl.username": kafka.sasl_username, "sasl.password": "not-the-password"}
+    remote.configure(kafka={"client": {"security.protocol": "SASL_PLAINTEXT", **login}})
+    [finding] = status(remote)["findings"]
+    assert finding["cause"] == "broker_down"
+    assert "sasl.password" in finding["detail"]
+    assert "not-the-password" not in finding["detail"]
