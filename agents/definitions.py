@@ -166,6 +166,7 @@ class Definitions:
             # A type's first rows may just be on their way, so a running worker gives them until its next check.
             if name in self._empty or name not in self._canaries:
                 reason = "it is empty here, but not in the source"
+                log.warning("Objects have gone from the store, or a type's first rows are late; repairing", type=name)
             self._empty.add(name)
         else:
             self._empty.discard(name)

@@ -111,9 +111,9 @@ class Postgresql(Dialect):
             kind = plan.fields[field]
             conditions.append(f"{self._bounded('document', field, kind)} = {self._bounded(probe, field, kind)}")
             if kind in UNBOUNDED:
-                # Not `=`, which would tempt the planner to use the index that is not in the order of ids.
+                # Hidden from the planner, which would expect next to no rows and sort all that match.
                 ours, asked = (self.value(document, field, kind) for document in ("document", probe))
-                conditions.append(f"{ours} IS NOT DISTINCT FROM {asked}")
+                conditions.append(f"coalesce({ours} = {asked}, false)")
         return f"FROM restock_objects WHERE {' AND '.join(conditions)}"
 
     def _bounded(self, document: str, field: str, kind: Kind) -> str:
