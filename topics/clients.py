@@ -101,6 +101,7 @@ class Clients:
             KafkaError._TIMED_OUT,
             KafkaError._MSG_TIMED_OUT,
             KafkaError._TRANSPORT,
+            KafkaError._WAIT_COORD,
         )
         if vague and (last := self._last_error) is not None:
             text = last.str()

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from threading import Lock
 from typing import NamedTuple, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -47,6 +48,9 @@ class Cluster:
         self.admin = self.clients.admin()
         self.timeout = timeout
         self._embedded: bool | None = None
+        # For each group that was asked about, a consumer that never joins it.
+        self._onlookers: dict[str, tuple[Consumer, Lock]] = {}
+        self._lock = Lock()
 
     def layout(self) -> Layout:
         """Those of our topics, and of the extra ones, that exist."""
@@ -97,17 +101,24 @@ class Cluster:
 
     def committed(self, group: str, topic: str, partitions: Iterable[int]) -> dict[int, Committed]:
         """Only the partitions for which the group has committed."""
-        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
-        with self.asking():
-            answer = self.admin.list_consumer_group_offsets([asked], request_timeout=self.timeout)[group].result()
-            for found in answer.topic_partitions:
+        asked = [TopicPartition(topic, number) for number in partitions]
+        # Not the admin client: when a broker restarts, its questions about groups can time out from then on, or abort
+        # the process (librdkafka issues 5511 and 4605).
+        with self._lock:
+            if group not in self._onlookers:
+                self._onlookers[group] = self.clients.reader(group), Lock()
+        onlooker, its_turn = self._onlookers[group]
+        with its_turn, self.asking():
+            try:
+                answer = onlooker.committed(asked, self.timeout)
+            finally:
+                # A refusal of the group arrives here, while the question only times out.
+                if (event := onlooker.poll(0)) is not None and (error := event.error()):
+                    self.clients.note_error(error)
+            for found in answer:
                 if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise KafkaException(found.error)
-        return {
-            found.partition: Committed(found.offset, found.metadata or "")
-            for found in answer.topic_partitions
-            if found.offset >= 0
-        }
+        return {found.partition: Committed(found.offset, found.metadata or "") for found in answer if found.offset >= 0}
 
     def is_embedded(self) -> bool:
         """librdkafka's in-memory broker, which has no topic ids and creates each topic when it is first named."""

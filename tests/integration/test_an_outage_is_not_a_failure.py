@@ -49,7 +49,7 @@ def test_the_store_is_down_for_longer_than_all_rounds_while_ten_thousand_changes
         until_troubled(worker, "store_down")
         throughout(SESSION_SECONDS + 2, lambda: assert_ready(worker))
         assert members(system, "applier.default") == before
-        assert_follows(system, other)
+        assert "store_down" in [finding["cause"] for finding in other.json("status", code=1)["findings"]]
         store.restore()
         assert_catches_up(system, replica)
         until_troubled(worker)
