@@ -63,6 +63,8 @@ def fault_run(folder, faults, changes, seed, say=lambda _line: None):
 
 def _start_replicas(system, store_server):
     checker.execute(system.source.url, TABLES)
+    # One row that never changes, or a worker could take a store that is still empty for a wiped one, and repair it.
+    system.source("INSERT INTO item VALUES (0, 1, 0, 0)")
     for name in ("east", "west"):
         replica = system.replica(name, store_server.create_database(), **SETTINGS)
         replica.spawn()
@@ -81,7 +83,8 @@ def _settle(system, say):
             with closing(Session(load(replica.config))) as session:
                 _slowly(partial(_has_looked_at_everything, session), f"{replica.name} does not catch up")
         say("every change has had a look")
-        system.replicas[0].run("config", "set", "retry.interval_ms", 100)
+        system.replicas[0].run("config", "set", "retry.attempts", 0)
+        system.replicas[0].run("config", "set", "retry.interval_ms", 2000)
         _slowly(lambda: not any(replica.store(PENDING) for replica in system.replicas), "the rounds do not end")
     except AssertionError as error:
         say(str(error))

@@ -84,7 +84,7 @@ class Writer:
         self.changes += sum(len(rows) for _, rows in done)
 
     def _steps(self, serial):
-        fresh = range(serial * NEW_KEYS, (serial + 1) * NEW_KEYS)
+        fresh = range((serial + LIFE) * NEW_KEYS, (serial + LIFE + 1) * NEW_KEYS)
         recent = range(fresh.stop - LIFE * NEW_KEYS, fresh.stop)
         doomed = self._random.sample(recent, 40)
         return [
