@@ -14,7 +14,7 @@ ACTIONS = {
     "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
-    "no_consumer": "Start `restock run` with that role. If the replica is gone for good: `restock replica retire`.",
+    "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
     "slow_consumer": "Look for slow statements in the source and the store. Then raise apply.workers, or add workers.",
     "relay_stalled": "Start `restock run --role relay` on the primary source. If one runs, read its log.",
     "config_mismatch": "Give these workers the same [types], and restart those that differ.",
@@ -110,7 +110,8 @@ def _absent(facts: Facts, named: Named) -> Iterator[Finding]:
         pending = f"; {standing.depth} pending in {QUEUE_OF_ROLE[role]}" if standing else ""
         # An applier starts an overdue round itself.
         severity: Severity = "notice" if role == "retrier" else "problem"
-        yield _found("no_consumer", since, f"No {role} is running{pending}.", replica, severity)
+        action = ACTIONS["no_consumer"] if role == "applier" else f"Start `restock run --role {role}`."
+        yield Finding("no_consumer", severity, since, f"No {role} is running{pending}.", action, replica)
 
 
 def _stores(facts: Facts, named: Named) -> Iterator[Finding]:

@@ -9,8 +9,7 @@ from pipeline.status.report import Finding, Queue, QueueName, Replica, ReplicaSt
 
 def summarise(facts: Facts) -> Report:
     findings = diagnose(facts)
-    queues = {reader: _queue(facts, *reader) for reader in facts.readers() if reader in facts.standings}
-    flow = list(queues.values())
+    flow = [_queue(facts, *reader) for reader in facts.readers() if reader in facts.standings]
     if (outbox := facts.outbox()) is not None:
         flow.insert(0, Queue("outbox", None, outbox.rows, outbox.oldest_ms / 1000, consumers=len(facts.live("relay"))))
     batches, objects, *_ = facts.batching()
@@ -18,7 +17,7 @@ def summarise(facts: Facts) -> Report:
         healthy=not any(finding.severity == "problem" for finding in findings),
         at=facts.at,
         findings=findings,
-        replicas=[_replica(facts, name, queues.get(("applier", name)), findings) for name in facts.replicas],
+        replicas=[_replica(facts, name, flow, findings) for name in facts.replicas],
         queues=flow,
         workers=[
             Worker(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)
@@ -49,7 +48,8 @@ def _queue(facts: Facts, role: str, replica: str | None) -> Queue:
     )
 
 
-def _replica(facts: Facts, name: str, batches: Queue | None, findings: list[Finding]) -> Replica:
+def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]) -> Replica:
+    before = [queue for queue in flow if queue.name != "retry" and queue.replica in (None, name)]
     causes = {finding.cause for finding in findings if finding.replica == name}
     store, workers = facts.store(name), len(facts.live("applier", name))
     staleness_ms = _staleness_ms(facts, name, "source_down" in causes)
@@ -68,9 +68,9 @@ def _replica(facts: Facts, name: str, batches: Queue | None, findings: list[Find
         name=name,
         state=state,
         workers=workers,
-        backlog=batches.depth if batches else None,
+        backlog=next((queue.depth for queue in before if queue.name == "batches"), None),
         staleness_seconds=None if staleness_ms is None else staleness_ms / 1000,
-        catch_up_seconds=_catch_up_seconds(batches, state),
+        catch_up_seconds=None if staleness_ms is None else _catch_up_seconds(before, state),
         waiting=store.waiting if store else None,
         retrying=store.retrying if store else None,
         dead_letters=facts.dead_letters(name),
@@ -95,10 +95,15 @@ def _staleness_ms(facts: Facts, replica: str, source_down: bool) -> int | None:
     return max(ages)
 
 
-def _catch_up_seconds(batches: Queue | None, state: ReplicaState) -> float | None:
-    if batches is None or state in ("filling", "resyncing"):
-        return None
-    if not batches.depth or state == "current":
+def _catch_up_seconds(queues: list[Queue], state: ReplicaState) -> float | None:
+    """The queues before a replica drain side by side, so the slowest decides."""
+    pending = [queue for queue in queues if queue.depth]
+    if state == "current" or (state in ("stopped", "paused") and not pending):
         return 0.0
-    gain = (batches.completed_per_second or 0) - (batches.queued_per_second or 0)
-    return round(batches.depth / gain, 1) if gain > 0 and state == "behind" else None
+    times = []
+    for queue in pending:
+        if (gain := (queue.completed_per_second or 0) - (queue.queued_per_second or 0)) > 0:
+            times.append(round(queue.depth / gain, 1))
+        elif queue.oldest_seconds * 1000 >= LATE_MS:
+            return None
+    return max(times, default=None) if state == "behind" else None

@@ -72,6 +72,12 @@ def test_the_time_to_catch_up_allows_for_what_keeps_arriving(written, seconds):
     assert (replica.catch_up_seconds, replica.staleness_seconds) == (seconds, 7)
 
 
+def test_a_replica_is_not_caught_up_while_the_batcher_is_behind():
+    assert report(worker(), batcher=LATE).replicas[0].catch_up_seconds is None
+    draining = worker(queues={"cache-messages": QueueLoad(completed_per_second=10)})
+    assert report(draining, batcher=LATE).replicas[0].catch_up_seconds == 10
+
+
 def test_tiny_batches_draw_advice_only_when_an_applier_is_late():
     tiny = worker(batching=Batching(batches=50, objects=60, since=5))
     assert causes(tiny) == []
