@@ -129,7 +129,8 @@ class _Reader:
                 versions = None
             for waiter, (type_name, object_id, wanted) in waiting.items():
                 has = wanted if versions is None else versions[type_name].get(object_id)
-                if has is not None and has >= wanted and self._waiters.pop(waiter, None):
+                if has is not None and has >= wanted and waiter in self._waiters:
+                    del self._waiters[waiter]
                     waiter.set_result(None)
 
     def _versions(self, wanted: list[tuple[str, str, int]]) -> dict[str, dict[str, int | None]]:

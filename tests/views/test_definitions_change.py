@@ -128,3 +128,17 @@ def test_objects_of_a_new_type_that_an_older_worker_leaves_waiting_are_not_calle
     replica.until(lambda: statuses() == {200})
     replica.wait()
     assert newer.http("/objects/tag/20")[0] == 404
+
+
+def test_a_table_in_the_way_of_a_view_is_named_and_left_alone(system):
+    system.add_items([1])
+    replica = system.replica()
+    replica.store("CREATE TABLE replica_item (mine TEXT)")
+    worker = replica.spawn()
+
+    worker.logged(r"store_down.*replica_item and its indexes are not up to date")
+    replica.until(lambda: replica.objects() == system.items())
+    assert worker.http("/readyz")[0] == worker.http("/objects/item/2")[0] == 503
+    replica.store("DROP TABLE replica_item")
+    worker.ready()
+    assert replica.store("SELECT name FROM replica_item") == [("item 1",)]

@@ -29,7 +29,9 @@ def get(worker, path, status=200):
 def plan_of(store, query):
     """What the plan says of the index that it uses."""
     if store.url.startswith("mysql"):
-        return str([row[5] for row in store(f"EXPLAIN {query}")])
+        # The column `key`, which MySQL puts one place later than MariaDB.
+        rows = store(f"EXPLAIN FORMAT=TRADITIONAL {query}")
+        return str([row[5 if len(row) == 10 else 6] for row in rows])
     return str(store(f"EXPLAIN {'QUERY PLAN ' * store.url.startswith('sqlite')}{query}"))
 
 
@@ -44,11 +46,12 @@ def test_chinooks_invoice_page_and_email_lookup(new_system, new_database, chinoo
     assert store("SELECT count(*) FROM replica_invoice WHERE Total > 20") == [(4,)]
     by_email = "SELECT CustomerId FROM replica_customer WHERE Email = 'luisg@embraer.com.br'"
     assert store(by_email) == [(1,)]
-    if dialect == "postgresql":
-        store("ANALYZE restock_objects")
-    assert "restock_customer_" in plan_of(store, by_email)
-    assert "restock_invoice_" in plan_of(store, "SELECT count(*) FROM replica_invoice WHERE Total > 20")
-    assert "restock_invoice_" in plan_of(store, "SELECT * FROM replica_invoice WHERE CustomerId = 1")
+    for analyze in (True, False) if dialect == "postgresql" else (False,):
+        assert "restock_customer_" in plan_of(store, by_email)
+        assert "restock_invoice_" in plan_of(store, "SELECT count(*) FROM replica_invoice WHERE Total > 20")
+        assert "restock_invoice_" in plan_of(store, "SELECT * FROM replica_invoice WHERE CustomerId = 1")
+        if analyze:
+            store("ANALYZE restock_objects")
 
     [customer] = get(worker, "/objects/customer?Email=luisg@embraer.com.br")["objects"]
     invoices, link = [], f"/objects/invoice?CustomerId={customer['id']}&limit=3"

@@ -138,7 +138,8 @@ class Postgresql(Dialect):
             "SELECT attname, typname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
             f" WHERE attrelid = to_regclass('{plan.view}') AND attnum > 1 ORDER BY attnum",
         )
-        before, after = [], []
+        before: list[str] = []
+        after: list[str] = []
         if _dependents(connection, plan.view):
             before, columns = _keeping(plan.view, old, columns)
         elif old != [(name, _TYPES.get(kind, "text")) for name, (_, kind) in columns.items()][: len(old)]:
