@@ -112,6 +112,7 @@ class Applying:
             return []
         if self._gathers(read):
             return []
+        self._note_unacked(read)
         state, outcome = await asyncio.to_thread(self._take_turn, read)
         if outcome is None:
             # The store is not where we left it: it was restored, or follows a new topic.
@@ -121,7 +122,6 @@ class Applying:
 
         entry = outcome.entry
         read.handled = sum(record.offset() < entry.position for record in read.records)
-        self._note_unacked(read)
         if entry.position > lane.next_offset:
             self.stage.seek(lane, entry.position)
         if outcome.batches or entry.position != lane.acknowledged:

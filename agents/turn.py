@@ -16,8 +16,8 @@ from db.store.stamps import Stamps
 from schemas.errors import BadData, Outage, TypeOutage
 from schemas.messages import BatchMessage
 from schemas.objects import Look
-from schemas.waiting import Entry
-from topics.placement import refreshes_of
+from schemas.waiting import Entry, Refresh
+from topics.placement import partition_of, refreshes_of
 
 # A turn takes no further batch once it has this many objects.
 TURN_OBJECTS = 10_000
@@ -65,22 +65,19 @@ class Turns:
         sights: dict[str, Sight] = defaultdict(Sight)
         unwritten: list[Look] = []
         unwritten_bytes = 0
-        others: dict[str, set[str]] = defaultdict(set)
         for look, size in self._looks(plan, fingerprints, sights):
-            others[look.shape.type].update(look.aliases.values())
+            # Another spelling may belong to another partition, whose stamp we do not hold.
+            plan.hand_over(refreshes_of(look.shape.type, list(set(look.aliases.values())), state.partitions))
             unwritten.append(look)
             if (unwritten_bytes := unwritten_bytes + size) > PAGE_BYTES:
                 stamps = self._write_apart(stamps, unwritten, sights)
                 unwritten, unwritten_bytes = [], 0
-        for type_name in {name for name in others if self._source.shape(name).loose_key}:
-            others[type_name] |= self._store.objects.other_spellings(type_name, plan.announced(type_name))
+        for name in (name for name, sight in sights.items() if sight.loose_key):
+            stored = self._store.objects.other_spellings(name, plan.announced(name))
+            plan.hand_over(refreshes_of(name, list(stored.difference(plan.wanted[name])), state.partitions))
 
         def commit(looks: list[Look]) -> Entry:
             entry = plan.entry(sights)
-            for type_name, ids in others.items():
-                # Another spelling may belong to another partition, whose stamp we do not hold.
-                elsewhere = [object_id for object_id in ids if object_id not in plan.wanted[type_name]]
-                entry.refreshes += refreshes_of(type_name, elsewhere, state.partitions)
             if looks or entry != Entry(state.number, state.position, state.seen):
                 self._store.partitions.commit(stamps, looks, entry)
             return entry
@@ -111,7 +108,9 @@ class Turns:
                 if plan.size >= TURN_OBJECTS:
                     break
         if state.has_refreshes:
-            plan.add_refreshes(self._store.errands.refreshes(state.number, REFRESHES_PER_TURN))
+            orders = self._store.errands.refreshes(state.number, REFRESHES_PER_TURN).items()
+            # Placed again, because a scan may have ordered them before the partition count changed.
+            plan.add_refreshes({seq: Refresh(partition_of(*key, state.partitions), *key) for seq, key in orders})
         if state.has_waiting:
             for type_name, ids in (*plan.wanted.items(), *plan.delayed.items()):
                 plan.add_stored(self._store.waiting.of(type_name, list(ids)), look=False)

@@ -13,7 +13,7 @@ def same_document(one: str, other: str) -> bool:
         return True
     try:
         return _same(_parse(one), _parse(other))
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, ArithmeticError):
         return False
 
 

@@ -3,6 +3,8 @@
 from schemas.objects import Look
 
 PAGE_BYTES = 4 * 1024 * 1024
+# Until a look has found a document.
+_UNSEEN_OBJECTS = 256
 
 
 def next_read_size(size: int, got: int, least: int, most: int) -> int:
@@ -14,12 +16,14 @@ class PageSize:
 
     def __init__(self, most: int) -> None:
         self._most = most
+        self._fitting = _UNSEEN_OBJECTS
         self.objects = min(most, 16)
 
     def learn(self, look: Look) -> int:
         """Returns the size of the look's documents."""
         size = sum(map(len, look.documents))
-        fitting = PAGE_BYTES * len(look.documents) // size if size else self._most
+        if size:
+            self._fitting = PAGE_BYTES * len(look.documents) // size
         # A few small documents say little about the next thousands.
-        self.objects = max(1, min(self._most, fitting, self.objects * 16))
+        self.objects = max(1, min(self._most, self._fitting, self.objects * 16))
         return size

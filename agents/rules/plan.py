@@ -10,7 +10,7 @@ from agents.rules.letters import alarms, closing, object_letter, opening
 from agents.rules.retry import Patience, after_look, arrive, repair
 from agents.rules.settle import Sight, are_all_present, is_shown
 from schemas.messages import BatchMessage, Group, Origin
-from schemas.waiting import Change, Entry, Key, Scan, Waiting
+from schemas.waiting import Change, Entry, Key, Refresh, Scan, Waiting
 
 ByType = dict[str, dict[str, Waiting]]
 
@@ -45,7 +45,9 @@ class Plan:
         self._now = now
         self._arrivals: list[_Arrival] = []
         self._stored: ByType = defaultdict(dict)
-        self._refreshes: dict[int, Key] = {}
+        self._refreshes: list[Key] = []
+        self._refreshes_done: list[int] = []
+        self._handed_over: list[Refresh] = []
         self._scans: list[Scan] = []
 
     @property
@@ -82,11 +84,17 @@ class Plan:
         for type_name in self._policy.delays_ms:
             self._order(type_name, reason)
 
-    def add_refreshes(self, refreshes: Mapping[int, Key]) -> None:
-        self._refreshes.update(refreshes)
-        for type_name, object_id in refreshes.values():
-            if type_name in self._policy.delays_ms:
-                self.wanted[type_name][object_id] = None
+    def add_refreshes(self, refreshes: Mapping[int, Refresh]) -> None:
+        self._refreshes_done += refreshes
+        for order in refreshes.values():
+            if order.partition != self.partition:
+                self._handed_over.append(order)
+            elif order.type in self._policy.delays_ms:
+                self._refreshes.append((order.type, order.id))
+                self.wanted[order.type][order.id] = None
+
+    def hand_over(self, refreshes: Iterable[Refresh]) -> None:
+        self._handed_over += refreshes
 
     def add_stored(self, changes: Iterable[Waiting], look: bool) -> None:
         """Waiting changes from the store: those that are due, and those of the objects in this turn."""
@@ -100,7 +108,7 @@ class Plan:
         changes: ByType = defaultdict(dict, {name: dict(stored) for name, stored in self._stored.items()})
         for arrival in self._arrivals:
             self._receive(arrival, changes[arrival.group.type], sights.get(arrival.group.type))
-        for type_name, object_id in self._refreshes.values():
+        for type_name, object_id in self._refreshes:
             sight = sights.get(type_name)
             if sight and (sight.paused or object_id in sight.failed) and object_id not in changes[type_name]:
                 one = Waiting(type_name, object_id, Change(), "looking", self._now, self._now, -1)
@@ -108,7 +116,7 @@ class Plan:
 
         policy = self._policy
         entry = Entry(self.partition, self.position, self._seen, scans=self._scans)
-        entry.refreshes_done = list(self._refreshes)
+        entry.refreshes, entry.refreshes_done = self._handed_over, self._refreshes_done
         parked = []
         for type_name, of_type in changes.items():
             looked_at = self.wanted.get(type_name, {})

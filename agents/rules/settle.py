@@ -14,6 +14,7 @@ class Sight:
     def __init__(self) -> None:
         self.present: dict[str, int | None] = {}
         self.failed: dict[str, str] = {}
+        self.loose_key = False
         # Why the whole type could not be read.
         self.paused: str | None = None
 
@@ -21,6 +22,7 @@ class Sight:
         self.present.update(zip(look.ids, look.versions, strict=True))
         self.present.update(look.alias_versions)
         self.failed.update(look.failed)
+        self.loose_key = look.shape.loose_key
 
 
 def is_shown(op: Op, version: int | None, committed: bool, object_id: str, present: Mapping[str, int | None]) -> bool:

@@ -87,7 +87,10 @@ def spell(key: Sequence[Column], object_id: str, dynamic: bool) -> tuple[str, st
             complaint = f"{parts[at]!r} cannot be a key: column {column.name} holds {wanted}"
             if not dynamic:
                 raise ValueError(complaint) from None
-    return join_id(parts), complaint
+    # "1e999" is short, and its own spelling is not.
+    if fault := id_fault(spelled := join_id(parts), len(key)):
+        raise ValueError(fault)
+    return spelled, complaint
 
 
 def decimal_text(number: Decimal, scale: int | None) -> str:

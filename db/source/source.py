@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from time import monotonic
 from typing import TypeVar
 
 from msgspec import Struct
@@ -31,6 +32,9 @@ _SESSIONS: dict[str, type[Session]] = {
 }
 # Statistics can be far off for a small table, which is quick to count.
 _COUNT_EXACTLY_BELOW = 100_000
+_SLOW_SECONDS = 0.5
+# Longer than a worker takes between two refreshes of the shape, the first good one of which ends it.
+_REMEMBER_SECONDS = 15.0
 
 
 class TableInfo(Struct, frozen=True):
@@ -59,6 +63,7 @@ class Source:
         self._timeout_ms = settings.timeout_ms
         self._types = types
         self._readers: dict[str, Reader] = {}
+        self._slow_failures: dict[str, tuple[float, TypeOutage]] = {}
         # sqlite3 gives up the GIL at every row, so two threads that fetch at once mostly wait for each other.
         self._turn: AbstractContextManager[object] = (
             threading.Lock() if self.database.dialect == "sqlite" else nullcontext()
@@ -68,11 +73,18 @@ class Source:
         self.database.close()
 
     def shape(self, type_name: str, refresh: bool = False) -> Shape:
-        return (self._refresh(type_name) if refresh else self._reader(type_name)).shape
+        if not refresh:
+            return self._reader(type_name).shape
+        with self._noting_slow_failure(type_name):
+            return self._refresh(type_name).shape
 
     def look(self, type_name: str, ids: list[str]) -> Look:
         """Read distinct ids on a fresh snapshot. An object that cannot be read fails alone."""
-        return self._following(type_name, lambda reader: self._look(reader, ids))
+        until, failure = self._slow_failures.get(type_name, (0.0, None))
+        if failure is not None and monotonic() < until:
+            raise failure.with_traceback(None)
+        with self._noting_slow_failure(type_name):
+            return self._following(type_name, lambda reader: self._look(reader, ids))
 
     def scan(self, type_name: str, cursor: str | None, limit: int) -> Page:
         """Up to `limit` objects after the cursor. If the key has changed since, the scan starts again."""
@@ -105,6 +117,18 @@ class Source:
         except Conflict as conflict:
             # A standby cancels readers that hold up its recovery.
             raise Outage("source", f"{self.database}: {conflict}") from conflict
+
+    @contextmanager
+    def _noting_slow_failure(self, type_name: str) -> Iterator[None]:
+        """Waiting on a locked table at every look would hold up the other types, so looks fail at once for a while."""
+        began = monotonic()
+        try:
+            yield
+        except TypeOutage as failure:
+            if monotonic() - began > _SLOW_SECONDS:
+                self._slow_failures[type_name] = (monotonic() + _REMEMBER_SECONDS, failure)
+            raise
+        self._slow_failures.pop(type_name, None)
 
     def _reader(self, type_name: str) -> Reader:
         return self._readers.get(type_name) or self._refresh(type_name)
