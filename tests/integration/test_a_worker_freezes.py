@@ -24,6 +24,12 @@ from tests.integration.mishaps import (
     writing,
 )
 
+# Reading the log again would remove a row that came back, so looking at the store afterwards is not enough.
+NOTE_INSERTS = """CREATE TABLE inserted (id text);
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO inserted VALUES (NEW.id); RETURN NULL; END';
+    CREATE TRIGGER note AFTER INSERT ON restock_objects FOR EACH ROW EXECUTE FUNCTION note()"""
+
 
 def test_a_worker_that_saw_a_row_and_froze_does_not_bring_it_back(new_system, postgres_url):
     system = new_system("postgresql")
@@ -32,6 +38,7 @@ def test_a_worker_that_saw_a_row_and_froze_does_not_bring_it_back(new_system, po
     types = {"item": {"query": GATED, "key": "id", "version": "version"}}
     replica = system.replica(store_url=postgres_url, types=types, kafka={"partitions": 1, "client": SHORT_SESSION})
     frozen = replica.start()
+    replica.store(NOTE_INSERTS)
     system.add_items([4])
     with system.source.transaction() as gate:
         gate("SELECT pg_advisory_xact_lock(4)")
@@ -48,7 +55,7 @@ def test_a_worker_that_saw_a_row_and_froze_does_not_bring_it_back(new_system, po
     frozen.signal(signal.SIGCONT)
     system.announce({"id": 1})
     replica.wait()
-    assert "4" not in replica.objects()
+    assert replica.store("SELECT * FROM inserted") == []
 
     system.add_items([4], name="again")
     system.announce({"id": 4, "op": "create"})
