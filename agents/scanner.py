@@ -1,7 +1,8 @@
 """Runs the reconciler in the worker that owns partition 0: the first fill, repairs, and the background verify."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -12,6 +13,7 @@ import structlog
 from agents.catch_up import CatchUp
 from agents.context import Context
 from agents.reconciler import ANNOUNCE_GRACE_SECONDS, PAGE_OBJECTS, Compared, Reconciler, find_drift
+from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS, SECOND_SCAN
 from agents.stage import Stage
 from agents.turn import require_shape
 from agents.vitals import Progress
@@ -20,6 +22,7 @@ from db.store.errands import DueScan
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.errors import Conflict, Outage, TypeOutage
+from schemas.objects import Page
 from topics.feed import Place
 
 log = structlog.get_logger()
@@ -33,7 +36,8 @@ class Scanner:
         self._stage = stage
         self._store = context.store
         self._reconciler = Reconciler(context.source, context.store)
-        context.every(app, 0.25, self._run_due_scans, when=self._is_ours)
+        self._paused_until: dict[str, float] = {}
+        context.every(app, 0.25, self._run_due_scans, when=self._has_scans_to_watch)
         context.every(app, 1.0, self._verify, when=lambda: self._is_ours() and context.settings.verify.interval_ms)
 
     def _is_ours(self) -> bool:
@@ -43,43 +47,64 @@ class Scanner:
         if not self._is_ours():
             raise Conflict("partition 0 has moved")
 
+    def _has_scans_to_watch(self) -> bool:
+        if not (ours := self._is_ours()):
+            self._forget_paused(set(self._paused_until))
+        return ours
+
     def _run_due_scans(self) -> None:
         due_scans = self._store.errands.due_scans(now_ms())
+        self._forget_paused(self._paused_until.keys() - {due.type for due in due_scans})
         if not due_scans and self._context.ready:
             return
         if (identity := self._store.replica.identity()) is None:
             return
         fingerprints = self._store.partitions.fingerprints()
         try:
-            for due in due_scans:
+            for due in due_scans if identity.filled else self._due_fills():
                 if due.type not in fingerprints:
                     self._store.errands.finish_scan(due.serials)
-                elif due.type in self._context.settings.held_types:
+                elif fingerprints[due.type] and due.type in self._context.settings.held_types:
                     self._run(due, identity)
         finally:
             self._context.vitals.scanning = None
-        if not identity.filled and all(fingerprints.values()) and not self._store.errands.due_scans(now_ms()):
+        if not identity.filled and all(fingerprints.values()) and not self._due_fills():
             self._store.replica.mark_filled()
             log.info("The first fill is complete")
             self._context.check_ready()
 
+    def _due_fills(self) -> list[DueScan]:
+        """A second scan falls due during a long fill. It runs as a repair, behind the live changes."""
+        return self._store.errands.due_scans(now_ms(), skipping=SECOND_SCAN)
+
     def _run(self, due: DueScan, identity: Identity) -> None:
+        if time.monotonic() < self._paused_until.get(due.type, 0):
+            return
+        progress = self._context.vitals.scanning = Progress(due.type, due.reason, 0, 0)
+        # Only the progress bar needs it, and counting can take longer than any page.
+        with suppress(TypeOutage):
+            progress.total = self._context.source.count(due.type)
         try:
-            progress = Progress(due.type, due.reason, 0, self._context.source.count(due.type))
-            self._context.vitals.scanning = progress
             if identity.filled:
                 self._repair(due, identity, progress)
             else:
                 self._fill(due, identity, progress)
         except TypeOutage as outage:
-            log.debug("A scan waits for its type", reason=str(outage))
+            self._paused_until[due.type] = time.monotonic() + PAUSED_TYPE_INTERVAL_MS / 1000
+            self._context.vitals.report(f"scan {due.type}", "source_down", str(outage))
+
+    def _forget_paused(self, type_names: Iterable[str]) -> None:
+        for name in type_names:
+            self._paused_until.pop(name, None)
+            self._context.vitals.clear(f"scan {name}")
 
     def _fill(self, due: DueScan, identity: Identity, progress: Progress) -> None:
         """No lane runs yet, so pages are written directly, under the stamps of all partitions."""
         stamps = self._store.partitions.stamps()
         fingerprints = self._store.partitions.fingerprints()
         noted_at, began_empty = time.monotonic(), not self._store.objects.ids(due.type, None, 1)
-        for page in self._reconciler.scan(due.type, due.resume_at):
+        # A page that was read early is safe to write: had anyone else written since, the stamps would have moved.
+        for page in _read_ahead(self._reconciler.scan(due.type, due.resume_at)):
             self._stop_unless_ours()
             require_shape(page.look, fingerprints)
             stamps, refused = self._store.partitions.write_apart(stamps, page.look)
@@ -148,3 +173,12 @@ class Scanner:
         self._stop_unless_ours()
         if not self._context.settings.verify.interval_ms:
             raise Conflict("the background verify was turned off")
+
+
+def _read_ahead(pages: Iterator[Page]) -> Iterator[Page]:
+    """Reads each page while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, pages, None)
+        while (page := coming.result()) is not None:
+            coming = reader.submit(next, pages, None)
+            yield page

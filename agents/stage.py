@@ -11,7 +11,7 @@ import faust
 from agents.context import Context
 from agents.lane import Lane, Read, S, size_of
 from schemas.clock import now_ms
-from schemas.errors import Conflict, Outage
+from schemas.errors import BadData, Conflict, Outage
 from schemas.messages import Record
 from topics.budget import Budget
 from topics.feed import Cursor, Feed, Place
@@ -78,7 +78,7 @@ class Stage(Generic[S]):
         except Conflict:
             results = []
             self._want(lane)
-        except Outage as outage:
+        except (Outage, BadData) as outage:
             results = []
             self._context.vitals.report_outage(activity, outage)
             lane.failures += 1

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from schemas.clock import now_ms
 from schemas.control import Trouble
-from schemas.errors import Outage, TypeOutage
+from schemas.errors import BadData, Outage, TypeOutage
 
 log = structlog.get_logger()
 
@@ -49,7 +49,10 @@ class Vitals:
             since = before.since if before and before.cause == cause else now_ms()
             self._troubles[activity] = Trouble(cause, detail, since)
 
-    def report_outage(self, activity: str, outage: Outage) -> None:
+    def report_outage(self, activity: str, outage: Outage | BadData) -> None:
+        if isinstance(outage, BadData):
+            # Nobody could lay it on one object. Pausing loses nothing, and a restart would only meet it again.
+            outage = Outage("store", f"a database refuses one of Restock's own statements: {outage}")
         # The registry is part of what a batcher needs from Kafka.
         part = "broker" if outage.part == "registry" else outage.part
         self.report(
@@ -72,7 +75,7 @@ class Vitals:
         """An outage ends the block and is reported, until the same activity next succeeds."""
         try:
             yield
-        except Outage as outage:
+        except (Outage, BadData) as outage:
             self.report_outage(activity, outage)
         else:
             self.clear(activity)

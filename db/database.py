@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from db.failures import DRIVER_ERRORS, classify, ends_connection
 from schemas.errors import Outage, Refused
 
+# Whichever driver an application's URL names, ours reaches the same server.
 _DRIVERS = {
     "postgres": "postgresql+psycopg",
     "postgresql": "postgresql+psycopg",
@@ -25,6 +26,8 @@ _CONNECT_SECONDS = 5
 _SERVER_HEAD_START_SECONDS = 1
 # A worker frozen inside a transaction must lose its locks, or it would hold up its successor.
 _IDLE_TRANSACTION_SECONDS = 10
+# A turn that waits for one locked table in the source holds up every other type.
+_SOURCE_LOCK_SECONDS = 2
 
 
 class Database:
@@ -174,6 +177,7 @@ class Database:
                 "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';"
                 "SET extra_float_digits = 3; SET bytea_output = 'hex'; SET jit = off;"
                 f"SET statement_timeout = {self._timeout_ms};"
+                f"SET lock_timeout = {_SOURCE_LOCK_SECONDS * 1000 if self.part == 'source' else 'DEFAULT'};"
                 f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
             ]
         if self.dialect == "mysql":
@@ -183,6 +187,8 @@ class Database:
             mariadb = isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info()
             if mariadb:
                 statements.append(f"SET idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
+            if self.part == "source":
+                statements.append(f"SET lock_wait_timeout = {_SOURCE_LOCK_SECONDS}")
             if self.part == "store":
                 statements.append("SET sql_mode = 'STRICT_ALL_TABLES'")
             elif mariadb:
@@ -221,7 +227,7 @@ def _parse(part: str, url: SecretStr | None) -> URL:
         ) from None
     if "@" in (parsed.host or ""):
         raise Refused(f"{part}.url has more than one @. Write an @ in the password as %40.")
-    return parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
+    return parsed.set(drivername=_DRIVERS.get(parsed.get_backend_name(), parsed.drivername))
 
 
 def _sqlite_path(part: str, url: URL) -> Path | None:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import NamedTuple
+from weakref import WeakSet
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -31,6 +32,10 @@ class Sender:
         self._clients = clients
         self._timeout_ms = timeout_ms
         self._producer = clients.producer(timeout_ms)
+        # Of this producer. Each lives for as long as the producer holds one of its records.
+        self._confirmations: WeakSet[_Confirmation] = WeakSet()
+        # Or records could go to a producer that is being abandoned, and never be reported on.
+        self._producing = Lock()
         self._closed = Event()
         self._stale = Event()
         self._thread = Thread(target=self._serve_callbacks, name="sender", daemon=True)
@@ -39,10 +44,11 @@ class Sender:
     def send(self, records: Sequence[Outgoing]) -> "Future[None]":
         """Never blocks. The future is done when every record is confirmed, or holds an Outage if one is not."""
         confirmation = _Confirmation(self._clients, len(records))
-        producer = self._producer
         try:
-            for topic, key, value, partition in records:
-                producer.produce(topic, value, key, partition, on_delivery=confirmation.delivered)
+            with self._producing:
+                self._confirmations.add(confirmation)
+                for topic, key, value, partition in records:
+                    self._producer.produce(topic, value, key, partition, on_delivery=confirmation.delivered)
         except BufferError:
             confirmation.fail(self._clients.outage("the producer's queue is full"))
         except KafkaException as error:
@@ -71,8 +77,16 @@ class Sender:
                 self._stale.set()
             if self._stale.is_set():
                 self._stale.clear()
-                old, self._producer = self._producer, self._clients.producer(self._timeout_ms)
-                _abandon(old)
+                self._replace_producer()
+
+    def _replace_producer(self) -> None:
+        new = self._clients.producer(self._timeout_ms)
+        with self._producing:
+            old, unconfirmed = self._producer, list(self._confirmations)
+            self._producer, self._confirmations = new, WeakSet()
+        _abandon(old)
+        for confirmation in unconfirmed:
+            confirmation.fail(self._clients.outage("the producer was started afresh"))
 
 
 def _abandon(producer: Producer) -> None:

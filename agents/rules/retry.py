@@ -12,6 +12,7 @@ from schemas.waiting import Change, Scan, Waiting
 # If a retry record is lost, the applier starts the round itself, this much later.
 ALARM_GRACE_MS = 30_000
 PAUSED_TYPE_INTERVAL_MS = 2_000
+SECOND_SCAN = "second scan after: "
 
 
 class Patience(Struct, frozen=True):
@@ -91,7 +92,7 @@ def repair(type_name: str, reason: str, now: int, patience: Patience, committed:
     # Rounded up, so that a burst of orders shares one second scan.
     step = patience.round_interval_ms
     later = -(-(now + patience.total_ms) // step) * step
-    return [Scan(type_name, reason, now), Scan(type_name, f"second scan after: {reason}", later)]
+    return [Scan(type_name, reason, now), Scan(type_name, SECOND_SCAN + reason, later)]
 
 
 def _end_round(one: Waiting, now: int, patience: Patience) -> Waiting:

@@ -66,9 +66,12 @@ class Errands:
     def outbound_serials(self) -> range:
         return self._serials(outbound)
 
-    def due_scans(self, now: int) -> list[DueScan]:
+    def due_scans(self, now: int, skipping: str | None = None) -> list[DueScan]:
+        """Without the orders whose reason starts with `skipping`."""
         by_type: dict[str, DueScan] = {}
         query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
+        if skipping is not None:
+            query = query.where(~scans.c.reason.startswith(skipping))
         with self._database.connect() as connection:
             for seq, type_name, reason, due_at, resume_at in connection.execute(query):
                 due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))

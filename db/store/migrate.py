@@ -36,6 +36,10 @@ def stored_format(database: Database) -> str | None:
 def migrate(database: Database) -> None:
     if stored_format(database) == FORMATS[-1]:
         return
+    if database.dialect == "postgresql":
+        with database.connect() as connection:
+            if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+                raise Refused(f"{database} has the encoding {encoding}. Create the database with ENCODING 'UTF8'.")
     from alembic import command
     from alembic.config import Config
 

@@ -19,7 +19,7 @@ SHORT_SESSION = {"session.timeout.ms": SESSION_SECONDS * 1000, "max.poll.interva
 # On PostgreSQL, reading a row waits while the test holds the lock with its id, and keeps the snapshot from before.
 GATED = "SELECT id, version, name || gate(id) AS name FROM item"
 CREATE_GATE = """CREATE FUNCTION gate(id integer) RETURNS text STABLE COST 1000 LANGUAGE plpgsql
-    AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(id); RETURN ''''; END'"""
+    SET lock_timeout = 0 AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(id); RETURN ''''; END'"""
 WAITING_AT_GATE = """SELECT 1 FROM pg_locks JOIN pg_database ON pg_database.oid = database
     WHERE locktype = 'advisory' AND NOT granted AND datname = current_database()"""
 

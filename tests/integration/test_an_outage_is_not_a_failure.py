@@ -174,6 +174,22 @@ def test_a_revoked_grant_and_a_dropped_table_pause_only_their_type(new_system):
     assert_no_attempt_was_spent(system)
 
 
+def test_a_locked_table_pauses_only_its_type_and_its_scan_says_so(new_system):
+    system = new_system("postgresql")
+    system.add_items(range(1, 21))
+    system.source(CREATE_ITEM.replace("item", "part"))
+    source = {"url": system.source.url.replace("postgresql://", "postgresql+asyncpg://"), "timeout_ms": 600_000}
+    replica = system.replica(source=source, types=ITEM_TYPES | {"part": {"table": "part"}})
+    worker = replica.start()
+    with system.source.transaction() as run:
+        run("LOCK TABLE part; INSERT INTO part VALUES (1, 1, 'bolt')")
+        system.announce({"type": "part", "op": "resync"}, {"type": "part", "id": 2}, *change_items(system))
+        replica.until(lambda: replica.objects() == system.items())
+        until_troubled(worker, "source_down")
+    replica.wait()
+    assert replica.objects("part").keys() == {"1"}
+
+
 def test_kafka_is_killed_and_a_worker_is_restarted_before_it_is_back(new_system, own_kafka):
     system = new_system(bootstrap_servers=own_kafka.bootstrap_servers)
     system.add_items(range(1, 21))

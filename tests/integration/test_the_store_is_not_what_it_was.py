@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import Sql
 from tests.integration.mishaps import SHORT_SESSION, assert_catches_up, assert_follows, change_items
 
 
@@ -49,6 +50,15 @@ def test_one_table_is_dropped_and_then_all(system, replica, postgres_url):
     assert_refused(worker, "was wiped or replaced")
     replica.start()
     assert_catches_up(system, replica)
+
+
+def test_a_store_that_cannot_hold_all_text_is_refused(replica, postgres_url):
+    latin_url = f"{postgres_url}_latin"
+    with Sql(postgres_url).engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        name = latin_url.rpartition("/")[2]
+        connection.exec_driver_sql(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
+    replica.configure(store={"url": latin_url})
+    assert_refused(replica.spawn(), "has the encoding LATIN1.*UTF8")
 
 
 def test_only_the_objects_are_deleted(system, replica):
