@@ -2,6 +2,7 @@
 
 Whoever changes a partition's objects, waiting changes or position replaces its stamp first, in the same
 transaction. That also takes the partition's row lock, always in the same order, so writers cannot deadlock.
+An alarm only brings a look forward, so it takes the lock and leaves the stamp.
 """
 
 import secrets
@@ -37,7 +38,13 @@ def swap_stamps(connection: Connection, stamps: Stamps) -> Stamps:
     return swapped
 
 
-def take_stamps(connection: Connection, numbers: Iterable[int] | None = None) -> None:
+def take_stamps(connection: Connection) -> None:
     """For a writer that relies on nothing read before this transaction. Turns in flight start again."""
-    for number in sorted(read_stamps(connection) if numbers is None else numbers):
+    for number in sorted(read_stamps(connection)):
         connection.execute(_SET, {"number": number, "new": new_stamp()})
+
+
+def lock_partitions(connection: Connection, numbers: Iterable[int]) -> None:
+    """For a writer whose work a turn in flight may overwrite without harm. That turn goes on."""
+    for number in sorted(numbers):
+        connection.execute(select(partitions.c.part).where(partitions.c.part == number).with_for_update())

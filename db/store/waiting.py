@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, sel
 from db.database import Database
 from db.store.bulk import among
 from db.store.errands import add_outbound
-from db.store.stamps import take_stamps
+from db.store.stamps import lock_partitions, take_stamps
 from db.store.tables import waiting
 from schemas.messages import Origin, Outbound, RetryMessage
 from schemas.waiting import Change, Key, State, Waiting
@@ -83,7 +83,8 @@ class WaitingChanges:
     def wake(self, alarms: Sequence[RetryMessage], now: int) -> None:
         """Start the next round of parked changes. An alarm for a change that has moved on does nothing."""
         with self._database.transaction() as connection:
-            take_stamps(connection, {alarm.partition for alarm in alarms})
+            # New stamps would let a run of alarms starve a partition. A round that a turn undoes starts by itself.
+            lock_partitions(connection, {alarm.partition for alarm in alarms})
             for alarm in alarms:
                 parked = update(waiting).where(
                     waiting.c.state == "parked",

@@ -51,15 +51,14 @@ def test_only_earlier_changes_that_are_neither_dead_nor_watched_count_as_unsettl
     assert store.waiting.unsettled_before({0: 8}).id == "3"
 
 
-def test_an_alarm_wakes_only_its_own_round_and_stops_turns_in_flight(store):
+def test_an_alarm_wakes_only_its_own_round_and_lets_a_turn_in_flight_go_on(store):
     note(store, waiting=[waiting("1", "parked", round=1), waiting("2", "parked", round=2), waiting("3", "watched")])
     in_flight = store.partitions.state(0)
 
     store.waiting.wake([RetryMessage("default", 0, "item", ["1", "2", "3", "4"], 1, 0, 50, "")], 50)
 
     assert states(store, "1", "2", "3", "4") == {"1": "looking", "2": "parked", "3": "watched"}
-    with pytest.raises(Conflict):
-        store.partitions.commit(in_flight.stamps, [])
+    assert store.partitions.stamps()[0] == in_flight.stamp
 
 
 def test_only_dead_letters_are_replayed_or_discarded(store):
