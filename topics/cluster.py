@@ -161,7 +161,11 @@ class Cluster:
                 isolation_level=isolation,
                 request_timeout=self.timeout,
             )
-            return {asked.partition: answer.result().offset for asked, answer in answers.items()}
+            offsets = {asked.partition: answer.result().offset for asked, answer in answers.items()}
+        # A request in flight when its broker dies brings no error but a negative offset, which looks like a gap.
+        if any(offset < 0 for offset in offsets.values()):
+            raise self.clients.outage(f"the offsets of {topic} are not known just now")
+        return offsets
 
 
 def _unless(answer: "Future[T]", harmless: int) -> T | None:

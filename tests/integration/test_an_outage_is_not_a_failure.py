@@ -209,4 +209,5 @@ def test_kafka_is_killed_and_a_worker_is_restarted_before_it_is_back(new_system,
     own_kafka.start()
     assert_follows(system, replica, other)
     until_troubled(staying)
+    assert not any("gap" in worker.log for worker in replica.workers + other.workers)
     assert_no_attempt_was_spent(system)
