@@ -100,10 +100,10 @@ class Applying:
         )
         group = context.names.applier_group(context.settings.replica.name)
         self.stage = Stage(app, context, "applier", group, [context.names.batches], limits, Pace)
-        self._positions = Positions(app, context, self.stage)
-        self._courier = Courier(app, context)
+        self._positions = Positions(context, self.stage)
+        self._courier = Courier(context)
         self._loop = asyncio.get_running_loop()
-        context.every(app, _POLL_SECONDS, self._find_work, when=lambda: self.stage.lanes)
+        context.every(_POLL_SECONDS, self._find_work, when=lambda: self.stage.lanes, idle_seconds=1.0)
 
     async def work(self, read: Read[Pace]) -> list[Applied]:
         lane, started = read.lane, time.perf_counter()

@@ -4,26 +4,21 @@ import asyncio
 import os
 import secrets
 import socket
-import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Literal
 
-import faust
-
+from agents.chores import Chores
 from agents.settings import AgentSettings
 from agents.vitals import Vitals
 from db.source import Source
 from db.store import Store
 from schemas.clock import now_ms
-from schemas.errors import Conflict
 from topics.cluster import Cluster, Layout, Topic
 from topics.control import Control
 from topics.sender import Outgoing, Sender
 
 Role = Literal["batcher", "applier", "retrier", "relay"]
-
-_RETRY_SECONDS = 1.0
 
 
 class Context:
@@ -34,6 +29,7 @@ class Context:
         self.worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{secrets.token_hex(3)}"
         self.started_at = now_ms()
         self.vitals = Vitals()
+        self.chores = Chores(self.vitals, self.fail)
         self.cluster = Cluster(settings.kafka)
         self.names = self.cluster.names
         self.sender = Sender(self.cluster.clients)
@@ -86,35 +82,15 @@ class Context:
 
     def every(
         self,
-        app: faust.App,
         seconds: float,
         chore: Callable[[], object],
         when: Callable[[], object] = lambda: True,
         needs_start: bool = True,
+        idle_seconds: float = 0,
     ) -> None:
-        """Run a blocking chore on a Faust timer. A conflict is left to its next run; an outage brings that forward.
+        """Without `needs_start`, it also runs in a worker that has reached Kafka and still waits for a database."""
 
-        Without `needs_start` it also runs in a worker that has reached Kafka and still waits for a database.
-        """
-        name, tick = chore.__qualname__, min(seconds, _RETRY_SECONDS)
-        # Half a tick early, so that a timer's jitter does not cost a whole one.
-        pause = seconds - tick / 2
-        ran_at = time.monotonic()
+        def may_run() -> object:
+            return (self.started if needs_start else self.connected) and when()
 
-        async def run() -> None:
-            nonlocal ran_at
-            if not ((self.started if needs_start else self.connected) and when()):
-                self.vitals.clear(name)
-                return
-            if tick < seconds and time.monotonic() < ran_at + pause and not self.vitals.is_troubled(name):
-                return
-            ran_at = time.monotonic()
-            try:
-                with self.vitals.surviving(name):
-                    await asyncio.to_thread(chore)
-            except Conflict:
-                pass
-            except Exception as error:
-                self.fail(error)
-
-        app.timer(tick, traced=False, name=name)(run)
+        self.chores.every(seconds, chore, may_run, idle_seconds)

@@ -1,7 +1,6 @@
 """Sends the retry records and dead letters that store transactions owe to Kafka."""
 
-import faust
-
+from agents.chores import TICK_SECONDS
 from agents.context import Context
 from topics.sender import Outgoing
 
@@ -11,10 +10,10 @@ _RECORDS_PER_SEND = 500
 class Courier:
     """Works apart from the turns, so that they never wait for the broker."""
 
-    def __init__(self, app: faust.App, context: Context) -> None:
+    def __init__(self, context: Context) -> None:
         self.owed: set[int] = set()
         self._context = context
-        context.every(app, 0.1, self._deliver, when=lambda: self.owed)
+        context.every(TICK_SECONDS, self._deliver, when=lambda: self.owed)
 
     def _deliver(self) -> None:
         context = self._context

@@ -11,6 +11,7 @@ import structlog
 
 from agents.applier import add_applier
 from agents.batcher import add_batcher
+from agents.chores import TICK_SECONDS
 from agents.context import Context
 from agents.definitions import Definitions
 from agents.presence import Presence
@@ -43,21 +44,22 @@ class Crew:
             self.stages["batcher"] = add_batcher(app, context)
         if "applier" in context.roles:
             self.stages["applier"] = add_applier(app, context)
-            Scanner(app, context, self.stages["applier"])
+            Scanner(context, self.stages["applier"])
         if "retrier" in context.roles:
             self.stages["retrier"] = add_retrier(app, context)
         if "relay" in context.roles:
-            add_relay(app, context)
-        self.presence = Presence(app, context)
-        self.reminder = Reminder(app, context)
-        self._topology = Topology(app, context, self._rejoin)
-        self._definitions = Definitions(app, context) if "applier" in context.roles else None
+            add_relay(context)
+        self.presence = Presence(context)
+        self.reminder = Reminder(context)
+        self._topology = Topology(context, self._rejoin)
+        self._definitions = Definitions(context) if "applier" in context.roles else None
         self._with_live = with_live
         self._live: Mapping[str, Any] = {}
         # The replica has run before, so its settings were right once.
         self._established = False
-        context.every(app, 0.5, context.check_ready, when=lambda: context.has_store and not context.ready)
-        app.timer(0.5, traced=False)(self._follow_control)
+        context.every(TICK_SECONDS, context.check_ready, when=lambda: context.has_store and not context.ready)
+        context.chores.at_each_tick(self._follow_control)
+        app.timer(TICK_SECONDS, traced=False)(context.chores.tick)
 
     async def start(self, on_waiting: Callable[[], None] = lambda: None) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
@@ -136,7 +138,7 @@ class Crew:
         if self._established:
             self._connect()
 
-    async def _follow_control(self) -> None:
+    def _follow_control(self) -> None:
         if self.context.connected:
             self.context.control.poll()
             if self._take_live_settings():

@@ -2,9 +2,9 @@
 
 import time
 
-import faust
 import structlog
 
+from agents.chores import TICK_SECONDS
 from agents.context import Context
 from agents.rules.retry import repair
 from db.settings import TypeSettings
@@ -23,7 +23,7 @@ _MISMATCH = "definitions"
 class Definitions:
     """The worker that started last decides. Older ones pause the types that differ until they are replaced."""
 
-    def __init__(self, app: faust.App, context: Context) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
         self._types = context.settings.held_types
@@ -31,9 +31,9 @@ class Definitions:
         self._empty: set[str] = set()
         self._has_work = True
         self._not_before = 0.0
-        context.every(app, _CHECK_SECONDS, self.follow)
+        context.every(_CHECK_SECONDS, self.follow)
         # Apart, because it needs no source and may take long.
-        context.every(app, 0.2, self._shape_store, when=lambda: self._has_work)
+        context.every(TICK_SECONDS, self._shape_store, when=lambda: self._has_work)
 
     def check_new(self) -> None:
         """Raises TypeOutage for a definition that has never worked, which is a mistake and not an outage."""

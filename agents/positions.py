@@ -4,8 +4,6 @@ import asyncio
 from functools import partial
 from typing import Any
 
-import faust
-
 from agents.context import Context
 from agents.gaps import repair_gap
 from agents.lane import Lane
@@ -17,13 +15,13 @@ _BACKLOG = "backlog"
 
 
 class Positions:
-    def __init__(self, app: faust.App, context: Context, stage: Stage[Any]) -> None:
+    def __init__(self, context: Context, stage: Stage[Any]) -> None:
         self._context = context
         self._stage = stage
         self._group = context.names.applier_group(context.settings.replica.name)
         # Partitions whose backlog is to be skipped, with the reason.
         self._overflowing: dict[int, str] = {}
-        context.every(app, 1.0, self._check_backlog, when=self._has_backlog_limit)
+        context.every(1.0, self._check_backlog, when=self._has_backlog_limit)
 
     def must_skip(self, lane: Lane[Any]) -> bool:
         return lane.partition in self._overflowing

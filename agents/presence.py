@@ -5,8 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-import faust
-
 from agents.context import Context
 from agents.gaps import repair_gap
 from db.store.replica import Identity
@@ -19,7 +17,7 @@ _FORGET_AFTER_MS = 3_600_000
 
 
 class Presence:
-    def __init__(self, app: faust.App, context: Context) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
         self._identity: Identity | None = None
         self._file: int | None = None
@@ -30,9 +28,9 @@ class Presence:
         # Each may add to a heartbeat before it is sent.
         self.contributors: list[Callable[[Heartbeat], None]] = []
         seconds = HEARTBEAT_INTERVAL_MS / 1000
-        context.every(app, seconds, self.send_heartbeat, needs_start=False)
+        context.every(seconds, self.send_heartbeat, needs_start=False)
         # Apart from the heartbeat, which must go on while the store hangs.
-        context.every(app, seconds, self._check_store, when=lambda: context.has_store)
+        context.every(seconds, self._check_store, when=lambda: context.has_store)
 
     def claim(self, identity: Identity) -> None:
         """Take the replica's name for this store, unless live workers use it for another."""

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import cast, get_args
 
-import faust
 import structlog
 
+from agents.chores import TICK_SECONDS
 from agents.context import Context
 from agents.intake import known_types
 from db.outbox import Outbox, OutboxRow
@@ -23,19 +23,19 @@ from topics.sender import Outgoing
 
 log = structlog.get_logger()
 
+# While rows keep coming. Otherwise the outbox is checked at each tick.
 _POLL_SECONDS = 0.05
+_QUIET_SECONDS = 2.0
 # While there is no outbox, and after an outage.
 _REST_SECONDS = 1.0
-# A turn ends even under a backlog, because only then is an outage reported as over.
-_TURN_SECONDS = 1.0
 _ROWS_PER_PAGE = 2000
 
 
-def add_relay(app: faust.App, context: Context) -> None:
+def add_relay(context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
-    context.every(app, _POLL_SECONDS, Relay(context).take_turn, needs_start=False)
+    context.every(TICK_SECONDS, Relay(context).take_turn, needs_start=False)
 
 
 class Relay:
@@ -65,11 +65,16 @@ class Relay:
 
     def _drain(self) -> None:
         self._has_outbox = self._has_outbox or self._outbox.exists()
-        deadline = time.monotonic() + _TURN_SECONDS
+        quiet_at = 0.0
         try:
-            while self._has_outbox and self._context.connected and time.monotonic() < deadline:
-                if self._relay_page() < _ROWS_PER_PAGE:
+            while self._has_outbox and self._context.connected:
+                if rows := self._relay_page():
+                    quiet_at = time.monotonic() + _QUIET_SECONDS
+                # An outage is reported as over only when a turn ends.
+                if self._outage or time.monotonic() > quiet_at:
                     return
+                if rows < _ROWS_PER_PAGE:
+                    time.sleep(_POLL_SECONDS)
         except Outage as outage:
             # `restock capture remove` is no outage.
             if outage.part != "source" or self._outbox.exists():

@@ -3,7 +3,6 @@
 import logging
 from itertools import islice
 
-import faust
 import structlog
 
 from agents.context import Context
@@ -19,14 +18,14 @@ _COUNT_EVERY_MS = 5_000
 class Reminder:
     """An applier counts its replica's letters in the store; a batcher counts unreadable records in the topic."""
 
-    def __init__(self, app: faust.App, context: Context) -> None:
+    def __init__(self, context: Context) -> None:
         self.objects = 0
         self.records = 0
         self._context = context
         self._unreadable: OpenLetters | None = None
         self._topic_id = ""
         self._counted_at = self._warned_at = 0
-        context.every(app, 0.25, self._remind, when=self._is_due)
+        context.every(0.25, self._remind, when=self._is_due)
 
     def _is_due(self) -> bool:
         interval_ms = self._context.settings.dead_letters.log_interval_ms

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-import faust
 import structlog
 
 from agents.catch_up import CatchUp
@@ -31,14 +30,18 @@ log = structlog.get_logger()
 class Scanner:
     """An interrupted scan stays ordered in the store, and the next owner takes it up."""
 
-    def __init__(self, app: faust.App, context: Context, stage: Stage[Any]) -> None:
+    def __init__(self, context: Context, stage: Stage[Any]) -> None:
         self._context = context
         self._stage = stage
         self._store = context.store
         self._reconciler = Reconciler(context.source, context.store)
         self._paused_until: dict[str, float] = {}
-        context.every(app, 0.25, self._run_due_scans, when=self._has_scans_to_watch)
-        context.every(app, 1.0, self._verify, when=lambda: self._is_ours() and context.settings.verify.interval_ms)
+        self._verified_at = 0
+        context.every(0.25, self._run_due_scans, when=self._has_scans_to_watch, idle_seconds=2.0)
+        context.every(1.0, self._verify, when=self._may_verify)
+
+    def _may_verify(self) -> bool:
+        return self._is_ours() and 0 < self._context.settings.verify.interval_ms <= now_ms() - self._verified_at
 
     def _is_ours(self) -> bool:
         return Place(self._context.names.batches, 0) in self._stage.lanes and not self._stage.draining
@@ -57,6 +60,7 @@ class Scanner:
         self._forget_paused(self._paused_until.keys() - {due.type for due in due_scans})
         if not due_scans and self._context.ready:
             return
+        self._context.chores.note_work()
         if (identity := self._store.replica.identity()) is None:
             return
         fingerprints = self._store.partitions.fingerprints()
@@ -134,7 +138,8 @@ class Scanner:
 
     def _verify(self) -> None:
         settings, identity = self._context.settings, self._store.replica.identity()
-        if not identity or not identity.filled or now_ms() < identity.verified_at + settings.verify.interval_ms:
+        self._verified_at = identity.verified_at if identity else 0
+        if not (identity and identity.filled and self._may_verify()):
             return
         reconciler = Reconciler(
             self._context.source, self._store, min(PAGE_OBJECTS, settings.verify.max_keys_per_second)

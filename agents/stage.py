@@ -73,6 +73,7 @@ class Stage(Generic[S]):
     async def handle(self, read: Read[S], work: Callable[[Read[S]], Awaitable[list[R]]]) -> list[R]:
         """Do the work. What it leaves unhandled, in an outage too, stays first in the lane."""
         lane, activity = read.lane, self._activity(read.lane)
+        self._context.chores.note_work()
         try:
             results = [] if lane.revoked else await work(read)
         except Conflict:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import faust
 import structlog
 from msgspec.structs import replace
 
@@ -21,12 +20,12 @@ _CHECK_SECONDS = 3.0
 
 
 class Topology:
-    def __init__(self, app: faust.App, context: Context, rejoin: Callable[[], None]) -> None:
+    def __init__(self, context: Context, rejoin: Callable[[], None]) -> None:
         self._context = context
         self._rejoin = rejoin
-        context.every(app, _CHECK_SECONDS, self._watch, needs_start=False)
+        context.every(_CHECK_SECONDS, self._watch, needs_start=False)
         # Apart, so that a store that hangs does not blind the batcher.
-        context.every(app, _CHECK_SECONDS, self.align_store, when=lambda: context.has_store)
+        context.every(_CHECK_SECONDS, self.align_store, when=lambda: context.has_store)
 
     def adopt_store(self) -> Identity:
         """The store's identity. A new store notes the log's end now, before its fill begins."""

@@ -54,10 +54,10 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     crew = Crew(app, context, config.with_usable_live)
     add_routes(app, crew, config)
     if embedded is not None:
-        context.every(app, 2.0, lambda: embedded.require(settings.kafka.bootstrap_servers))
+        context.every(2.0, lambda: embedded.require(settings.kafka.bootstrap_servers))
     bar = Bar()
 
-    async def show_progress() -> None:
+    def show_progress() -> None:
         if scan := context.vitals.scanning:
             bar.show(f"{'Comparing' if context.ready else 'Filling'} {scan.type}", scan.done, scan.total)
         else:
@@ -77,7 +77,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
         host, port = listener.getsockname()[:2]
         log.info(state, worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
 
-    app.timer(0.25, traced=False)(show_progress)
+    context.chores.at_each_tick(show_progress)
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)

@@ -9,9 +9,7 @@ from pydantic.fields import FieldInfo
 class Section(BaseModel):
     """One table of restock.toml. A field's docstring is its entry in the settings reference."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True)
 
 
 def live(default: Any, **bounds: Any) -> Any:

@@ -20,7 +20,9 @@ from topics.clients import Clients
 
 log = structlog.get_logger()
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+_IDLE_POLL_SECONDS = 0.6
+_ACTIVE_SECONDS = 2.0
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
 _LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
@@ -72,6 +74,7 @@ class Feed:
         # Assigned, but the client has not yet shown that it knows where the log ends.
         self._locating: set[Place] = set()
         self._paused = False
+        self._active_at = time.monotonic()
         self._commands: SimpleQueue[Callable[[Consumer], None]] = SimpleQueue()
         self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
         self._thread = Thread(target=self._run, name=group, daemon=True)
@@ -152,10 +155,11 @@ class Feed:
         self._set_paused(consumer, room == 0)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
-        if not messages and (first := consumer.poll(_POLL_SECONDS)) is not None:
+        if not messages and (first := consumer.poll(self._patience())) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
         if not messages:
             return
+        self._active_at = time.monotonic()
         if not all(map(Message.error, messages)):
             self._listener.got(len(messages))
         if not any(map(Message.error, messages)):
@@ -167,6 +171,11 @@ class Feed:
                     self._on_event(consumer, event)
             else:
                 self._hand_over(consumer, list(run))
+
+    def _patience(self) -> float:
+        """A record ends a poll at once, but a seek or a commit has to wait for it."""
+        idle = time.monotonic() > self._active_at + _ACTIVE_SECONDS and not self._paused
+        return _IDLE_POLL_SECONDS if idle else _POLL_SECONDS
 
     def _wait_for_room(self, consumer: Consumer) -> int:
         deadline = time.monotonic() + (0 if self._paused else _PAUSE_AFTER_SECONDS)

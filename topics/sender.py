@@ -70,7 +70,7 @@ class Sender:
     def _serve_callbacks(self) -> None:
         while not self._closed.is_set():
             try:
-                self._producer.poll(0.2)
+                self._producer.poll(0.6)
             except KafkaException as error:
                 # Only a fatal error is raised here, and the producer is of no more use.
                 self._clients.note_error(error.args[0])

@@ -61,6 +61,8 @@ class Plan:
         return [*(id_ for group in groups if group.type == type_name for id_ in group.ids), *looking]
 
     def add_batch(self, offset: int, batch: BatchMessage, partitions: int) -> None:
+        if offset > self.position:
+            self.add_gap(f"batches {self.position} to {offset - 1} of partition {self.partition} never arrived")
         self.position = offset + 1
         if batch.gap is not None:
             self.add_gap(batch.gap)

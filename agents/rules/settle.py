@@ -1,8 +1,8 @@
 """Whether a look shows a change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import le
-from typing import Any
+from typing import Any, cast
 
 from schemas.messages import Op
 from schemas.objects import Look
@@ -41,7 +41,7 @@ def are_all_present(ids: Sequence[str], versions: Sequence[Any], present: Mappin
     if not versions:
         return all(map(present.__contains__, ids))
     try:
-        return all(map(le, versions, map(present.get, ids)))
+        return all(map(le, versions, cast(Iterable[int], map(present.get, ids))))
     except TypeError:
         return False
 

@@ -32,7 +32,7 @@ _SESSIONS: dict[str, type[Session]] = {
 }
 # Statistics can be far off for a small table, which is quick to count.
 _COUNT_EXACTLY_BELOW = 100_000
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 0.4
 # Longer than a worker takes between two refreshes of the shape, the first good one of which ends it.
 _REMEMBER_SECONDS = 15.0
 

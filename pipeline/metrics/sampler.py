@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-import faust
-
 from agents.crew import Crew
 from pipeline.status.facts import LATE_MS
 from pipeline.status.probes import read_outbox, read_store
@@ -18,7 +16,7 @@ _COUNTING_SHARE = 0.05
 
 
 class Sampler:
-    def __init__(self, app: faust.App, crew: Crew) -> None:
+    def __init__(self, crew: Crew) -> None:
         self.store: StoreFigures | None = None
         self.outbox: OutboxFigures | None = None
         self._context = context = crew.context
@@ -28,10 +26,10 @@ class Sampler:
         self._sampling_store = Lock()
         seconds = HEARTBEAT_INTERVAL_MS / 1000
         if "applier" in context.roles:
-            context.every(app, seconds, self._sample_store)
+            context.every(seconds, self._sample_store)
         # Appliers too, or no one would see the outbox grow when the relay is gone.
         if {"applier", "relay"} & set(context.roles):
-            context.every(app, seconds, self._sample_outbox)
+            context.every(seconds, self._sample_outbox)
         crew.presence.contributors.append(self._contribute)
 
     def hanging(self) -> list[Trouble]:

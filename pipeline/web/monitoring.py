@@ -16,7 +16,7 @@ _SCRAPE_WAIT_SECONDS = 0.4
 
 
 def routes(app: App, crew: Crew, config: Config) -> list[web.RouteDef]:
-    sampler = Sampler(app, crew)
+    sampler = Sampler(crew)
     reporter = Reporter(crew.context, sampler)
     registry = CollectorRegistry()
     registry.register(WorkerCollector(crew, Meters(app, crew), sampler, reporter))

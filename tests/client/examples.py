@@ -28,9 +28,7 @@ def shop_environment(servers, prefix):
 
 def run_shop(folder, servers, prefix, *arguments):
     """Run the shop on folder/shop.db. With "--tables-only" it makes its tables and sends nothing."""
-    return run(
-        sys.executable, SHOP / "shop.py", *arguments, cwd=folder, env=shop_environment(servers, prefix)
-    )
+    return run(sys.executable, SHOP / "shop.py", *arguments, cwd=folder, env=shop_environment(servers, prefix))
 
 
 def run_java_producer(servers, prefix, type, op, *ids):

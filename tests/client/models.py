@@ -47,7 +47,7 @@ playlist_track = sa.Table(
 
 class Track(Base):
     __tablename__ = "track"
-    __mapper_args__ = {"polymorphic_on": "kind", "polymorphic_identity": "track"}  # noqa: RUF012
+    __mapper_args__ = {"polymorphic_on": "kind", "polymorphic_identity": "track"}
     id: Mapped[int] = mapped_column(primary_key=True)
     kind: Mapped[str] = mapped_column(sa.String(10))
     playlists: Mapped[list["Playlist"]] = relationship(secondary=playlist_track, back_populates="tracks")
@@ -55,7 +55,7 @@ class Track(Base):
 
 class Video(Track):
     __tablename__ = "video"
-    __mapper_args__ = {"polymorphic_identity": "video"}  # noqa: RUF012
+    __mapper_args__ = {"polymorphic_identity": "video"}
     id: Mapped[int] = mapped_column(sa.ForeignKey(Track.id), primary_key=True)
     width: Mapped[int] = mapped_column(default=0)
 

@@ -48,9 +48,7 @@ class Topic:
         admin = AdminClient({"bootstrap.servers": self.servers})
         admin.create_topics([NewTopic(self.name, self.partitions, config=config)])[self.name].result()
         eventually(self._ends)
-        self._consumer.assign(
-            [TopicPartition(self.name, p, OFFSET_BEGINNING) for p in range(self.partitions)]
-        )
+        self._consumer.assign([TopicPartition(self.name, p, OFFSET_BEGINNING) for p in range(self.partitions)])
         return self
 
     def records(self):

@@ -67,9 +67,7 @@ def test_a_killed_server_comes_back_with_its_port_and_data(own_postgres):
 
 
 def test_a_server_goes_when_its_owner_is_killed(own_postgres):
-    script = (
-        "from tests.servers import Postgres; s = Postgres().start(); print(s.folder, s.admin_url); input()"
-    )
+    script = "from tests.servers import Postgres; s = Postgres().start(); print(s.folder, s.admin_url); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-uc", script], cwd=ROOT, **pipes) as owner:
         folder, url = owner.stdout.readline().split()

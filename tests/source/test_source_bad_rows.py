@@ -62,9 +62,7 @@ def test_a_scan_passes_keys_that_are_not_utf8_or_hold_nul(shop_on, key):
 def test_a_document_past_the_size_limit(shop):
     stock(shop, "LONGTEXT" if shop.dialect == "mysql" else "TEXT")
     count = MAX_DOCUMENT_BYTES // 2
-    text = (
-        f"replace(hex(zeroblob({count})), '00', 'é')" if shop.dialect == "sqlite" else f"repeat('é', {count})"
-    )
+    text = f"replace(hex(zeroblob({count})), '00', 'é')" if shop.dialect == "sqlite" else f"repeat('é', {count})"
     shop.run(f"UPDATE item SET body = {text} WHERE id = 3")
     assert_fails_alone(shop.source(), "3", f"the limit is {MAX_DOCUMENT_BYTES}")
 

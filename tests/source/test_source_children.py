@@ -37,9 +37,7 @@ def test_a_commit_between_parent_and_children_shows_in_neither(invoices, monkeyp
     read_children, reads = Reader._children, []
 
     def commit_then_read(*args):
-        invoices.run(
-            "BEGIN", "UPDATE item SET total = total + 1", "UPDATE line SET price = price + 1", "COMMIT"
-        )
+        invoices.run("BEGIN", "UPDATE item SET total = total + 1", "UPDATE line SET price = price + 1", "COMMIT")
         reads.append(args)
         return read_children(*args)
 

@@ -114,9 +114,7 @@ def test_text_keys_stay_text(shop):
 
 
 def test_other_spellings_of_a_composite_key(shop):
-    shop.run(
-        "CREATE TABLE item (a INTEGER, b INTEGER, PRIMARY KEY (a, b))", "INSERT INTO item VALUES (1, 3402)"
-    )
+    shop.run("CREATE TABLE item (a INTEGER, b INTEGER, PRIMARY KEY (a, b))", "INSERT INTO item VALUES (1, 3402)")
     wrong = ["1", '["1"]', '["1","2","3"]', '["1","x"]', "[1,null]", '["1","2"]\n["1","3"]', "", "[" * 500]
     source = shop.source()
     look = source.look("item", ["[1, 3402]", '["01","5"]', *wrong])
@@ -144,9 +142,7 @@ def test_a_key_announced_in_another_spelling_is_one_object_and_not_missing(shop_
     shop = shop_on(dialect)
     if declared == "citext":
         shop.run("CREATE EXTENSION citext")
-    shop.run(
-        f"CREATE TABLE item (id {declared} PRIMARY KEY, v INTEGER)", "INSERT INTO item VALUES ('key', 5)"
-    )
+    shop.run(f"CREATE TABLE item (id {declared} PRIMARY KEY, v INTEGER)", "INSERT INTO item VALUES ('key', 5)")
     source = shop.source(version="v")
     gone = [f"gone{n}" for n in range(150)]
     alone, together = source.look("item", [other]), source.look("item", [*gone, other, "key"])

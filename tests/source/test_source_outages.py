@@ -36,9 +36,7 @@ def test_an_unreachable_source_is_an_outage_that_keeps_the_password_secret(schem
     assert "hunter2" not in str(outage.value)
 
 
-@pytest.mark.parametrize(
-    "url", [None, "shop.db", "sqlite://", "oracle://a:hunter2@db/x", "mysql://a:hun@ter2@db/x"]
-)
+@pytest.mark.parametrize("url", [None, "shop.db", "sqlite://", "oracle://a:hunter2@db/x", "mysql://a:hun@ter2@db/x"])
 def test_a_wrong_url_is_refused(url):
     with pytest.raises(Refused, match=r"source\.url") as refusal:
         Source(SourceSettings(url=url), {})
@@ -81,6 +79,10 @@ def test_a_locked_table_pauses_only_its_type(shop_on, dialect):
     with pytest.raises(TypeOutage):
         source.look("item", ["1"])
     shop.run("UNLOCK TABLES" if dialect == "mariadb" else "ROLLBACK")
+    # Looks do not wait for the lock again, and so hold up other types, until a refresh has found it gone.
+    with pytest.raises(TypeOutage):
+        source.look("item", ["1"])
+    source.shape("item", refresh=True)
     assert source.look("item", ["1"]).ids == ["1"]
 
 
@@ -90,6 +92,7 @@ def test_a_sqlite_query_that_never_ends_is_stopped(shop_on):
     source = shop.source(timeout_ms=100, query=f"SELECT id, ({endless}) AS x FROM item", key="id")
     with pytest.raises(TypeOutage, match="timeout_ms"):
         source.look("item", ["1"])
+    source.shape("item", refresh=True)
     assert source.look("item", ["2"]).absent == ["2"]
 
 

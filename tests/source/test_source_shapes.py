@@ -86,9 +86,7 @@ def test_the_fingerprint_follows_the_documents_and_nothing_else(shop):
     assert fingerprint() == fingerprint(indexes=[["name"]], delay_ms=5, key="id") == released
 
 
-@pytest.mark.parametrize(
-    "relation", [{}, {"query": "SELECT * FROM item", "key": "id"}], ids=["table", "query"]
-)
+@pytest.mark.parametrize("relation", [{}, {"query": "SELECT * FROM item", "key": "id"}], ids=["table", "query"])
 def test_a_column_added_and_another_dropped_are_followed(shop, relation):
     source = stock(shop).source(**relation)
     before = source.shape("item")
@@ -114,9 +112,7 @@ def test_a_column_that_changes_its_type_under_a_busy_source_is_followed(shop_on)
     assert objects(source.look("item", ["1"]))["1"].items() >= {"id": "1", "revision": "4.0"}.items()
 
 
-@pytest.mark.parametrize(
-    "settings", [{"columns": ["revision"]}, {"version": "revision"}, {"indexes": ["revision"]}]
-)
+@pytest.mark.parametrize("settings", [{"columns": ["revision"]}, {"version": "revision"}, {"indexes": ["revision"]}])
 def test_a_dropped_column_that_the_settings_name_pauses_the_type_until_it_is_back(shop, settings):
     source = stock(shop).source(**settings)
     source.shape("item")

@@ -118,9 +118,7 @@ VALUES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "relation", [{}, {"query": "SELECT * FROM item", "key": "id"}], ids=["table", "query"]
-)
+@pytest.mark.parametrize("relation", [{}, {"query": "SELECT * FROM item", "key": "id"}], ids=["table", "query"])
 @pytest.mark.parametrize("dialect", VALUES)
 def test_every_encoding_is_exact_and_the_same_in_a_look_and_a_scan(shop_on, dialect, relation):
     shop = shop_on(dialect)
@@ -147,12 +145,8 @@ def test_a_sqlite_value_is_written_the_same_whatever_its_neighbours(shop_on):
     shop = shop_on("sqlite")
     literals = [literal for _, literal, _ in VALUES["sqlite"]] + ["NULL", "''", "0", "1e22", "0.1 + 0.2"]
     types = sorted({declared for declared, _, _ in VALUES["sqlite"]})
-    shop.run(
-        f"CREATE TABLE item (id INTEGER PRIMARY KEY, {', '.join(f'c{n} {t}' for n, t in enumerate(types))})"
-    )
-    shop.run(
-        *(f"INSERT INTO item VALUES ({n}{f', {value}' * len(types)})" for n, value in enumerate(literals))
-    )
+    shop.run(f"CREATE TABLE item (id INTEGER PRIMARY KEY, {', '.join(f'c{n} {t}' for n, t in enumerate(types))})")
+    shop.run(*(f"INSERT INTO item VALUES ({n}{f', {value}' * len(types)})" for n, value in enumerate(literals)))
     source = shop.source()
     one_by_one = [source.look("item", [str(n)]).documents[0] for n in range(len(literals))]
 
@@ -188,8 +182,7 @@ def test_all_of_chinook(chinook):
             assert sorted(source.look(name, scan.ids).documents) == sorted(scan.documents)
     with closing(sqlite3.connect(chinook)) as plain:
         expected = plain.execute(
-            "SELECT printf('%.2f', Total), strftime('%Y-%m-%dT%H:%M:%S', InvoiceDate) "
-            "FROM Invoice ORDER BY InvoiceId"
+            "SELECT printf('%.2f', Total), strftime('%Y-%m-%dT%H:%M:%S', InvoiceDate) FROM Invoice ORDER BY InvoiceId"
         ).fetchall()
 
     assert sum(len(scan.ids) for scan in scans.values()) == 15_607

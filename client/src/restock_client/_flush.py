@@ -90,9 +90,7 @@ class Flush:
     def _is_modified(self, state: InstanceState[Any]) -> bool:
         return self._session.is_modified(state.obj(), include_collections=False)
 
-    def _own_changes(
-        self, state: InstanceState[Any], write: _Write
-    ) -> Iterator[tuple[tuple[str, str], Entry]]:
+    def _own_changes(self, state: InstanceState[Any], write: _Write) -> Iterator[tuple[tuple[str, str], Entry]]:
         # Asked again, because the application's own hooks may have changed the object after ours ran.
         if not write.rules or not (write.modified or self._is_modified(state)):
             return
@@ -105,16 +103,10 @@ class Flush:
                 version = check_version(state.dict.get(attribute_name(state, rule.version)))
             yield from _changes(rule, write.before, after, version, write.connection.dialect)
 
-    def _link_changes(
-        self, state: InstanceState[Any], write: _Write
-    ) -> Iterator[tuple[tuple[str, str], Entry]]:
+    def _link_changes(self, state: InstanceState[Any], write: _Write) -> Iterator[tuple[tuple[str, str], Entry]]:
         """Rows of a many-to-many table have no objects, and show only in the collections on either side."""
         for link in state.mapper.relationships:
-            if (
-                link.secondary is None
-                or link.viewonly
-                or not (rules := self._rules.for_table(link.secondary))
-            ):
+            if link.secondary is None or link.viewonly or not (rules := self._rules.for_table(link.secondary)):
                 continue
             history = state.attrs[link.key].history
             gone = history.non_added() if write.op == "delete" else history.deleted
@@ -163,7 +155,5 @@ def _id(rule: Rule, row: Row, dialect: Dialect) -> str | None:
     try:
         return id_text([stored_value(column, row[column], dialect) for column in rule.key])
     except (TypeError, ValueError) as error:
-        error.add_note(
-            f"restock_client cannot announce this {rule.type}. Change its key, or do not track it."
-        )
+        error.add_note(f"restock_client cannot announce this {rule.type}. Change its key, or do not track it.")
         raise

@@ -72,9 +72,7 @@ class Publisher:
         _check_range("linger_ms", linger_ms, 0, timeout_ms - 1)
         _check_range("close_timeout_ms", close_timeout_ms, 0, _DAY_MS)
         properties = {**producer_properties(kafka or {}, timeout_ms), "bootstrap.servers": bootstrap_servers}
-        self._route = Route(
-            f"{prefix}.cache-messages", properties, message_size, timeout_ms / 1000, on_failure
-        )
+        self._route = Route(f"{prefix}.cache-messages", properties, message_size, timeout_ms / 1000, on_failure)
         self._queue_size = queue_size
         self._linger_seconds = linger_ms / 1000
         self._close_timeout_seconds = close_timeout_ms / 1000

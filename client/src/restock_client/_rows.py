@@ -20,9 +20,7 @@ from sqlalchemy.orm import InstanceState
 Row: TypeAlias = dict[ColumnElement[Any], Any]
 
 
-def row_before(
-    state: InstanceState[Any], columns: Iterable[ColumnElement[Any]], connection: Connection
-) -> Row:
+def row_before(state: InstanceState[Any], columns: Iterable[ColumnElement[Any]], connection: Connection) -> Row:
     """Call it before the row is written: a value that had expired when it was replaced must be read."""
     identity = state.identity or ()
     row = dict(zip(state.mapper.primary_key, identity, strict=True))

@@ -112,9 +112,7 @@ def _parent_key_in_child(child: Attributes, key: Columns) -> Columns:
     if not isinstance(relationship, RelationshipProperty):
         columns = _columns(child)
         if len(columns) != len(key):
-            raise ValueError(
-                f"A child needs one attribute for each of its parent's {len(key)} key column(s)."
-            )
+            raise ValueError(f"A child needs one attribute for each of its parent's {len(key)} key column(s).")
         return columns
     relationship.parent.registry.configure(cascade=True)
     in_child = dict(relationship.local_remote_pairs or ())
