@@ -20,7 +20,7 @@ from schemas.waiting import Entry, Refresh
 from topics.placement import partition_of, refreshes_of
 
 # A turn takes no further batch once it has this many objects.
-TURN_OBJECTS = 10_000
+TURN_OBJECTS = 5_000
 # Few enough that a batch that arrives meanwhile hardly waits.
 REFRESHES_PER_TURN = 2_000
 

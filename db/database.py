@@ -198,7 +198,11 @@ class Database:
             return statements
         if self.dialect == "sqlite" and self.part == "store":
             # A power cut may undo the last commits, but their position goes with them.
-            return ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL", "PRAGMA secure_delete = FAST"]
+            durability = ["journal_mode = WAL", "synchronous = NORMAL", "wal_autocheckpoint = 4000"]
+            return [
+                f"PRAGMA {one}"
+                for one in ("page_size = 8192", *durability, "secure_delete = FAST", "temp_store = MEMORY")
+            ]
         return []
 
 

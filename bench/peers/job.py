@@ -21,6 +21,7 @@ BATCH_SIZE = 10_000
 # Every contender is frozen while its backlog is written, and must stay in its group meanwhile.
 SESSION_MS = 120_000
 
+_SQLITE_ROWS = (4, 16, 64, 256, 1024, 2048, 4096, 7000, 10_000)
 _SELECT = "SELECT id, version, name, email, balance FROM item WHERE id"
 _INSERT = "INSERT INTO restock_objects (type, id, version, document, applied_at)"
 _ON_CONFLICT = (
@@ -65,7 +66,8 @@ class Copier:
                 sqlite3.connect(url.removeprefix("sqlite:///"), check_same_thread=False)
                 for url in (source_url, store_url)
             )
-            self.store.execute("PRAGMA synchronous = NORMAL")
+            for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 4000", "temp_store = MEMORY"):
+                self.store.execute(f"PRAGMA {pragma}")
         else:
             self.source, self.store = (psycopg.connect(url, autocommit=True) for url in (source_url, store_url))
 
@@ -89,17 +91,15 @@ class Copier:
             )
 
     def _write_sqlite(self, keys: list[str], versions: list[int], documents: list[str]) -> None:
-        values: list[object] = [None] * (3 * len(keys))
-        values[0::3], values[1::3], values[2::3] = keys, versions, documents
-        now, start = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f"), 0
+        rows, end = next(size for size in _SQLITE_ROWS if size >= len(keys)), 1 + 3 * len(keys)
+        values: list[object] = [datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")] + [0] * (3 * rows)
+        values[1:end:3], values[2:end:3], values[3:end:3] = keys, versions, documents
         with self.store:
-            for rows in (1000, 100, 10, 1):
-                while len(values) - start >= 3 * rows:
-                    self.store.execute(_statement(rows), (now, *values[start : start + 3 * rows]))
-                    start += 3 * rows
+            self.store.execute(_statement(rows), values)
 
 
 @cache
 def _statement(rows: int) -> str:
     values = ",".join(["(?,?,?)"] * rows)
-    return f"{_INSERT} SELECT 'item', column1, column2, column3, ?1 FROM (VALUES {values}) WHERE true {_ON_CONFLICT}"
+    select = f"SELECT 'item', column1, column2, column3, ? FROM (VALUES {values}) WHERE column1 <> 0"
+    return f"{_INSERT} {select} {_ON_CONFLICT}"

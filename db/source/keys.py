@@ -27,6 +27,7 @@ _BEYOND_PYTHON = re.compile(
     r"|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+"
 )
 _DURATION = re.compile(r"-?\d{2,3}:[0-5]\d:[0-5]\d(\.\d{6})?")
+_decode_integers = msgspec.json.Decoder(list[int]).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_lines = msgspec.json.Decoder(list[str]).decode_lines
 
@@ -131,9 +132,10 @@ def _text(column: Column, value: Any) -> str:
 
 def _plain(column: Column, texts: Sequence[str]) -> bool:
     if column.kind is Kind.INTEGER:
-        numbers = list(map(int, texts))
+        listed = f"[{','.join(texts)}]".encode()
+        numbers = _decode_integers(listed)
         in_bounds = min(numbers) in column.bounds and max(numbers) in column.bounds
-        return in_bounds and _encode_lines(numbers).decode() == "\n".join(texts) + "\n"
+        return in_bounds and len(numbers) == len(texts) and msgspec.json.encode(numbers) == listed
     if column.kind is Kind.UUID:
         return bool(_UUID_LINES.fullmatch("\0".join(texts) + "\0"))
     return column.kind not in _SPELLINGS

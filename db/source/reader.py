@@ -56,6 +56,10 @@ class Reader:
         ]
         values = parts[0] if len(parts) == 1 else [list(chain(*column)) for column in zip(*parts, strict=True)]
         look = self._objects(session, values)
+        if look.ids == ids and not look.failed:
+            # New rows come back in the order asked. The caller's texts have their hashes already.
+            look.ids = ids.copy()
+            return look
         missing = set(ids).difference(look.ids, look.failed)
         # The rows that were not asked for under their own spelling show a loose key, too.
         strangers = len(ids) - len(missing) < len(look.ids) + len(look.failed)

@@ -1,7 +1,7 @@
 """A replica's object store. Every call blocks, may be made from any thread, and may raise Outage."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from threading import Lock
 
 from sqlalchemy import Connection
@@ -57,10 +57,21 @@ class _StoreDatabase(Database):
         super().__init__("store", settings.url, settings.timeout_ms)
         if self.dialect not in ("sqlite", "postgresql", "mysql"):
             raise Refused(f"{self}: a store must be SQLite, PostgreSQL, MySQL or MariaDB.")
-        # SQLite has one writer, and makes the others sleep and try again. A lock hands over at once.
-        self._writer = Lock() if self.dialect == "sqlite" else nullcontext()
+        # SQLite has one writer, and makes the others sleep and try again. A lock hands over at once,
+        # and one connection keeps its cache and its compiled statements from write to write.
+        self._lock = Lock()
+        self._writer = Database("store", settings.url, settings.timeout_ms) if self.dialect == "sqlite" else None
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self._writer, super().transaction() as connection:
-            yield connection
+        if self._writer is None:
+            with super().transaction() as connection:
+                yield connection
+        else:
+            with self._lock, self._writer.transaction() as connection:
+                yield connection
+
+    def close(self) -> None:
+        super().close()
+        if self._writer is not None:
+            self._writer.close()

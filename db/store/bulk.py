@@ -42,6 +42,7 @@ _ON_CONFLICT = (
     "ON CONFLICT (type, id) DO UPDATE SET"
     " version = excluded.version, document = excluded.document, applied_at = excluded.applied_at"
 )
+_SQLITE_ROWS = (4, 16, 64, 256, 1024, 2500, 5000)
 _json = msgspec.json.Encoder().encode
 
 
@@ -71,23 +72,21 @@ def _upsert_mysql(connection: Connection, look: Look, now: datetime) -> None:
 
 
 def _upsert_sqlite(connection: Connection, look: Look, now: datetime) -> None:
-    # sqlite3 hands over the GIL for each statement, so each holds many rows; a few sizes keep them all cached.
-    values: list[Any] = [None] * (3 * len(look.ids))
-    values[0::3], values[1::3], values[2::3] = look.ids, look.versions, look.documents
-    shared = (look.shape.type, _naive(now))
-    start = 0
-    for rows in (1000, 100, 10, 1):
-        width = 3 * rows
-        end = len(values) - (len(values) - start) % width
-        if statements := [(*shared, *values[at : at + width]) for at in range(start, end, width)]:
-            connection.exec_driver_sql(_sqlite_statement(rows), statements)
-        start = end
+    # After each statement we wait for the GIL while holding the write lock, so one statement takes all rows.
+    # It is padded to one of a few sizes, which stay compiled.
+    for start in range(0, len(look.ids), _SQLITE_ROWS[-1]):
+        part = slice(start, start + _SQLITE_ROWS[-1])
+        ids = look.ids[part]
+        rows, end = next(size for size in _SQLITE_ROWS if size >= len(ids)), 2 + 3 * len(ids)
+        values: list[Any] = [look.shape.type, _naive(now)] + [0] * (3 * rows)
+        values[2:end:3], values[3:end:3], values[4:end:3] = ids, look.versions[part], look.documents[part]
+        connection.connection.cursor().execute(_sqlite_statement(rows), values)
 
 
 @cache
 def _sqlite_statement(rows: int) -> str:
     values = ",".join(repeat("(?,?,?)", rows))
-    return f"{_INSERT} SELECT ?1, column1, column2, column3, ?2 FROM (VALUES {values}) WHERE true {_ON_CONFLICT}"
+    return f"{_INSERT} SELECT ?, column1, column2, column3, ? FROM (VALUES {values}) WHERE column1 <> 0 {_ON_CONFLICT}"
 
 
 def _naive(now: datetime) -> str:
