@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import faust
 import structlog
@@ -26,6 +27,11 @@ log = structlog.get_logger()
 
 # Changes for each object, past which a backlog is one of hot objects.
 _REPEATING = 1.2
+# Work on less than this takes a fraction of a millisecond, which is less than handing it to a thread.
+_SMALL_BYTES = 8_192
+_SMALL_CHANGES = 200
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -65,6 +71,10 @@ def log_sent(sent: Sent) -> None:
     log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)
 
 
+async def _call(work: Callable[[], T], small: bool) -> T:
+    return work() if small else await asyncio.to_thread(work)
+
+
 class Batching:
     def __init__(self, app: faust.App, context: Context) -> None:
         self._context = context
@@ -85,7 +95,9 @@ class Batching:
         if lane.cursor is None:
             await self._place(lane)
             return []
-        letters = await asyncio.to_thread(self._fill, lane, read.records) if read.records else []
+        # A schema registry can block, however small the read.
+        small = read.bytes < _SMALL_BYTES and self._context.settings.kafka.schema_registry_url is None
+        letters = await _call(partial(self._fill, lane, read.records), small) if read.records else []
         read.handled = len(read.records)
         settings = self._context.settings.batch
         closes_at = lane.state.window.closes_at(settings.delay_ms, settings.max_size)
@@ -123,7 +135,7 @@ class Batching:
     async def _close(self, lane: Lane[Filling], through: int, behind: bool) -> list[Sent]:
         repeating = lane.state.changes > _REPEATING * lane.state.objects
         key = MORE_OF_THE_SAME if behind and repeating else None
-        records, sent = await asyncio.to_thread(self._encode, lane, through, key)
+        records, sent = await _call(partial(self._encode, lane, through, key), lane.state.changes < _SMALL_CHANGES)
         await self._context.send(records)
         lane.state = Filling()
         return sent

@@ -23,7 +23,7 @@ from topics.sender import Outgoing
 
 log = structlog.get_logger()
 
-# While rows keep coming. Otherwise the outbox is checked at each tick.
+# While rows keep coming. Otherwise the outbox is checked at each tick, or every other when idle.
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 2.0
 # While there is no outbox, and after an outage.
@@ -35,7 +35,7 @@ def add_relay(context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
-    context.every(TICK_SECONDS, Relay(context).take_turn, needs_start=False)
+    context.every(TICK_SECONDS, Relay(context).take_turn, needs_start=False, idle_seconds=0.5)
 
 
 class Relay:

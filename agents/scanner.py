@@ -36,12 +36,11 @@ class Scanner:
         self._store = context.store
         self._reconciler = Reconciler(context.source, context.store)
         self._paused_until: dict[str, float] = {}
-        self._verified_at = 0
         context.every(0.25, self._run_due_scans, when=self._has_scans_to_watch, idle_seconds=2.0)
-        context.every(1.0, self._verify, when=self._may_verify)
+        context.every(1.0, self._verify, when=self._verifies, idle_seconds=5.0)
 
-    def _may_verify(self) -> bool:
-        return self._is_ours() and 0 < self._context.settings.verify.interval_ms <= now_ms() - self._verified_at
+    def _verifies(self) -> bool:
+        return self._is_ours() and self._context.settings.verify.interval_ms > 0
 
     def _is_ours(self) -> bool:
         return Place(self._context.names.batches, 0) in self._stage.lanes and not self._stage.draining
@@ -138,8 +137,7 @@ class Scanner:
 
     def _verify(self) -> None:
         settings, identity = self._context.settings, self._store.replica.identity()
-        self._verified_at = identity.verified_at if identity else 0
-        if not (identity and identity.filled and self._may_verify()):
+        if not identity or not identity.filled or now_ms() < identity.verified_at + settings.verify.interval_ms:
             return
         reconciler = Reconciler(
             self._context.source, self._store, min(PAGE_OBJECTS, settings.verify.max_keys_per_second)

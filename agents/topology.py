@@ -25,7 +25,7 @@ class Topology:
         self._rejoin = rejoin
         context.every(_CHECK_SECONDS, self._watch, needs_start=False)
         # Apart, so that a store that hangs does not blind the batcher.
-        context.every(_CHECK_SECONDS, self.align_store, when=lambda: context.has_store)
+        context.every(_CHECK_SECONDS, self.align_store, when=lambda: context.has_store, idle_seconds=6.0)
 
     def adopt_store(self) -> Identity:
         """The store's identity. A new store notes the log's end now, before its fill begins."""

@@ -37,6 +37,7 @@ def rate_jobs(site: Site, size: int) -> Iterator[Job]:
         yield (f"{work} JSON", LIMIT), size, partial(rates.limit, databases, size)
         yield from drains(databases, Backlog("packed", size), "Restock")
         yield (f"{work} fill", "Restock"), size, partial(rates.fill, site, databases, size)
+    yield from drains(site.sqlite, Backlog("JSON", size), "Restock, 2 processes")
     yield from drains(site.sqlite, Backlog("Avro", size), "Restock", *PEERS)
     yield from drains(site.sqlite, Backlog("hot", size), "Restock", *PEERS)
     # Plain Faust would take minutes at the full size.

@@ -20,7 +20,7 @@ _CREATE = (
 )
 _ADD = (
     "WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
-    " INSERT INTO item SELECT i, 1, 'Customer number ' || i, 'customer' || i || '@example.com', i * 37 % 100000 FROM n"
+    " INSERT INTO item SELECT i, 1, 'Customer number ' || i, 'customer' || i || '@example.com', i % 99991 FROM n"
 )
 
 

@@ -45,7 +45,7 @@ _CONSUMER = {
 _GROUP = {
     "auto.offset.reset": "error",
     "enable.auto.commit": "true",
-    "auto.commit.interval.ms": "100",
+    "auto.commit.interval.ms": "200",
     "topic.metadata.refresh.interval.ms": "10000",
 }
 _SESSION_MS = 10_000
@@ -78,6 +78,8 @@ class Clients:
     def reader(self, group: str) -> Consumer:
         """A consumer that is given its partitions and commits nothing."""
         own = {"group.id": group, "enable.auto.commit": "false", "auto.offset.reset": "earliest"}
+        # A record ends the wait at once; only a group's member has seeks that queue behind it.
+        own["fetch.wait.max.ms"] = "1000"
         return self._make(Consumer, _CONSUMER | own)
 
     def member(self, group: str) -> Consumer:

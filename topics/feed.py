@@ -23,6 +23,8 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.6
 _ACTIVE_SECONDS = 2.0
+_SIP_SECONDS = 0.015
+_SIP_RECORDS = 200
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
 _LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
@@ -74,6 +76,7 @@ class Feed:
         # Assigned, but the client has not yet shown that it knows where the log ends.
         self._locating: set[Place] = set()
         self._paused = False
+        self._was_short = False
         self._active_at = time.monotonic()
         self._commands: SimpleQueue[Callable[[Consumer], None]] = SimpleQueue()
         self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
@@ -153,10 +156,14 @@ class Feed:
     def _read(self, consumer: Consumer) -> None:
         room = self._wait_for_room(consumer)
         self._set_paused(consumer, room == 0)
+        # A trickle is far cheaper in sips than record by record.
+        if self._was_short:
+            self._closing.wait(_SIP_SECONDS)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
         if not messages and (first := consumer.poll(self._patience())) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
+        self._was_short = 0 < len(messages) < min(room, _SIP_RECORDS)
         if not messages:
             return
         self._active_at = time.monotonic()

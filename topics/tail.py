@@ -10,6 +10,7 @@ from schemas.messages import Record
 from topics.cluster import Cluster
 
 _READ_SIZE = 1000
+_READ_BYTES = 2 * 1024 * 1024
 
 
 class Tail:
@@ -43,8 +44,13 @@ class Tail:
                 raise self._cluster.clients.outage(f"reading {self._topic} timed out")
 
     def poll(self, timeout: float = 0) -> list[Record]:
-        records = []
-        for message in self._consumer.consume(_READ_SIZE, timeout):
+        records: list[Record] = []
+        size = 0
+        # One at a time, because a dead letter can be a megabyte.
+        while len(records) < _READ_SIZE and size < _READ_BYTES:
+            if (message := self._consumer.poll(timeout)) is None:
+                break
+            size, timeout = size + len(message), 0
             error, record = message.error(), cast(Record, message)
             if error is None:
                 self._positions[record.partition()] = record.offset() + 1

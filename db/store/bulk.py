@@ -24,8 +24,8 @@ def chunks(items: Sequence[T], size: int = _CHUNK) -> Iterator[Sequence[T]]:
 
 def among(connection: Connection, table: Table, type_name: str, ids: Sequence[str]) -> Iterator[ColumnElement[bool]]:
     """Conditions that between them match these objects, each small enough for one statement."""
-    of_type = table.c.type == type_name
     for some in chunks(ids):
+        of_type = table.c.type == type_name
         if connection.dialect.name == "postgresql":
             yield of_type & (table.c.id == any_(bindparam(None, list(some), ARRAY(Text))))
         else:

@@ -96,7 +96,7 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
         tracemalloc.start()
         try:
             assert sum(len(one.record_value) for one in letters.find(session, records)) > 40_000_000
-            assert tracemalloc.get_traced_memory()[1] < 25_000_000
+            assert tracemalloc.get_traced_memory()[1] < 15_000_000
         finally:
             tracemalloc.stop()
 
