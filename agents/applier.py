@@ -10,6 +10,7 @@ import faust
 import structlog
 from msgspec import Struct
 
+from agents.chores import Chore
 from agents.context import Context
 from agents.courier import Courier
 from agents.lane import Lane, Read
@@ -103,7 +104,7 @@ class Applying:
         self._positions = Positions(context, self.stage)
         self._courier = Courier(context)
         self._loop = asyncio.get_running_loop()
-        context.every(_POLL_SECONDS, self._find_work, when=lambda: self.stage.lanes, idle_seconds=1.0)
+        context.chores.add(Chore(self._find_work, _POLL_SECONDS, when=lambda: self.stage.lanes, idle_seconds=1.0))
 
     async def work(self, read: Read[Pace]) -> list[Applied]:
         lane, started = read.lane, time.perf_counter()

@@ -2,10 +2,9 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import faust
 import structlog
@@ -18,7 +17,7 @@ from agents.rules.window import Window
 from agents.stage import Limits, Stage
 from schemas.clock import now_ms
 from schemas.errors import Outage
-from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Record
+from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
 from topics.placement import partitions_of
 from topics.sender import Outgoing
@@ -28,10 +27,7 @@ log = structlog.get_logger()
 # Changes for each object, past which a backlog is one of hot objects.
 _REPEATING = 1.2
 # Work on less than this takes a fraction of a millisecond, which is less than handing it to a thread.
-_SMALL_BYTES = 8_192
 _SMALL_CHANGES = 200
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -71,10 +67,6 @@ def log_sent(sent: Sent) -> None:
     log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)
 
 
-async def _call(work: Callable[[], T], small: bool) -> T:
-    return work() if small else await asyncio.to_thread(work)
-
-
 class Batching:
     def __init__(self, app: faust.App, context: Context) -> None:
         self._context = context
@@ -95,9 +87,7 @@ class Batching:
         if lane.cursor is None:
             await self._place(lane)
             return []
-        # A schema registry can block, however small the read.
-        small = read.bytes < _SMALL_BYTES and self._context.settings.kafka.schema_registry_url is None
-        letters = await _call(partial(self._fill, lane, read.records), small) if read.records else []
+        letters = await self._take_in(read) if read.records else []
         read.handled = len(read.records)
         settings = self._context.settings.batch
         closes_at = lane.state.window.closes_at(settings.delay_ms, settings.max_size)
@@ -119,9 +109,22 @@ class Batching:
         self.stage.acknowledge(lane, read.next_offset)
         return sent
 
-    def _fill(self, lane: Lane[Filling], records: Sequence[Record]) -> list[Outgoing]:
-        groups, letters = self._intake.decode(lane.place, lane.topic_id, records)
-        filling, now = lane.state, now_ms()
+    async def _take_in(self, read: Read[Filling]) -> list[Outgoing]:
+        """Add the read's changes to the window. Returns the dead letters for the rest."""
+        lane, records = read.lane, read.records
+        if len(records) < _SMALL_CHANGES and (groups := self._intake.decode_singles(records)) is not None:
+            self._fill(lane.state, groups, records)
+            return []
+
+        def decode_and_fill() -> list[Outgoing]:
+            groups, letters = self._intake.decode(lane.place, lane.topic_id, records)
+            self._fill(lane.state, groups, records)
+            return letters
+
+        return await asyncio.to_thread(decode_and_fill)
+
+    def _fill(self, filling: Filling, groups: list[Group], records: Sequence[Record]) -> None:
+        now = now_ms()
         if filling.window.opened_at is None:
             timestamp = records[0].timestamp()[1]
             filling.announced_at = timestamp if 0 < timestamp < now else now
@@ -130,12 +133,12 @@ class Batching:
         changes = sum(len(group.ids) for group in groups)
         filling.changes += changes
         self._changes_per_record = max(1, changes / len(records))
-        return letters
 
     async def _close(self, lane: Lane[Filling], through: int, behind: bool) -> list[Sent]:
         repeating = lane.state.changes > _REPEATING * lane.state.objects
         key = MORE_OF_THE_SAME if behind and repeating else None
-        records, sent = await _call(partial(self._encode, lane, through, key), lane.state.changes < _SMALL_CHANGES)
+        encode = partial(self._encode, lane, through, key)
+        records, sent = encode() if lane.state.changes < _SMALL_CHANGES else await asyncio.to_thread(encode)
         await self._context.send(records)
         lane.state = Filling()
         return sent
@@ -172,7 +175,7 @@ class Batching:
         lane.topic_id = self._context.layout[topic].id
         committed = cluster.committed(cluster.names.batcher_group, topic, [partition]).get(partition)
         first = cluster.beginnings(topic, [partition])[partition]
-        if committed and committed.topic_id not in ("", lane.topic_id):
+        if committed and not committed.is_in(lane.topic_id):
             return first, f"{topic} was deleted and created again"
         start = committed.offset if committed else 0
         if start < first:

@@ -73,8 +73,7 @@ class CatchUp:
         goals = {topic: self._cluster.written_ends(topic, range(layout[topic].partitions)) for topic in topics}
         for topic, ends in goals.items():
             while True:
-                committed = self._cluster.committed(names.batcher_group, topic, ends)
-                reached = {n: at.offset for n, at in committed.items() if at.topic_id in ("", layout[topic].id)}
+                reached = self._cluster.reached(names.batcher_group, topic, layout[topic])
                 if not (left := sum(max(0, end - reached.get(number, 0)) for number, end in ends.items())):
                     break
                 yield f"{left} records of {topic} are not batched"

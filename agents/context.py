@@ -4,11 +4,11 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Literal
 
-from agents.chores import Chores
+from agents.chores import Chore, Chores
 from agents.settings import AgentSettings
 from agents.vitals import Vitals
 from db.source import Source
@@ -29,7 +29,7 @@ class Context:
         self.worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{secrets.token_hex(3)}"
         self.started_at = now_ms()
         self.vitals = Vitals()
-        self.chores = Chores(self.vitals, self.fail)
+        self.chores = Chores(self.vitals, self._may_run, self.fail)
         self.cluster = Cluster(settings.kafka)
         self.names = self.cluster.names
         self.sender = Sender(self.cluster.clients)
@@ -80,17 +80,5 @@ class Context:
 
         self._loop.call_soon_threadsafe(keep_first)
 
-    def every(
-        self,
-        seconds: float,
-        chore: Callable[[], object],
-        when: Callable[[], object] = lambda: True,
-        needs_start: bool = True,
-        idle_seconds: float = 0,
-    ) -> None:
-        """Without `needs_start`, it also runs in a worker that has reached Kafka and still waits for a database."""
-
-        def may_run() -> object:
-            return (self.started if needs_start else self.connected) and when()
-
-        self.chores.every(seconds, chore, may_run, idle_seconds)
+    def _may_run(self, chore: Chore) -> bool:
+        return self.started if chore.needs_start else self.connected

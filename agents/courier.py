@@ -1,6 +1,6 @@
 """Sends the retry records and dead letters that store transactions owe to Kafka."""
 
-from agents.chores import TICK_SECONDS
+from agents.chores import TICK_SECONDS, Chore
 from agents.context import Context
 from topics.sender import Outgoing
 
@@ -13,7 +13,7 @@ class Courier:
     def __init__(self, context: Context) -> None:
         self.owed: set[int] = set()
         self._context = context
-        context.every(TICK_SECONDS, self._deliver, when=lambda: self.owed)
+        context.chores.add(Chore(self._deliver, TICK_SECONDS, when=lambda: self.owed))
 
     def _deliver(self) -> None:
         context = self._context

@@ -11,7 +11,7 @@ import structlog
 
 from agents.applier import add_applier
 from agents.batcher import add_batcher
-from agents.chores import TICK_SECONDS
+from agents.chores import TICK_SECONDS, Chore
 from agents.context import Context
 from agents.definitions import Definitions
 from agents.presence import Presence
@@ -57,7 +57,9 @@ class Crew:
         self._live: Mapping[str, Any] = {}
         # The replica has run before, so its settings were right once.
         self._established = False
-        context.every(TICK_SECONDS, context.check_ready, when=lambda: context.has_store and not context.ready)
+        context.chores.add(
+            Chore(context.check_ready, TICK_SECONDS, when=lambda: context.has_store and not context.ready)
+        )
         context.chores.at_each_tick(self._follow_control)
         app.timer(TICK_SECONDS, traced=False)(context.chores.tick)
 

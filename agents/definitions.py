@@ -1,10 +1,8 @@
 """Keeps the store's idea of each type in step with the settings and with the source's columns."""
 
-import time
-
 import structlog
 
-from agents.chores import TICK_SECONDS
+from agents.chores import TICK_SECONDS, Chore
 from agents.context import Context
 from agents.rules.retry import repair
 from db.settings import TypeSettings
@@ -30,10 +28,11 @@ class Definitions:
         self._canaries: dict[str, str | None] = {}
         self._empty: set[str] = set()
         self._has_work = True
-        self._not_before = 0.0
-        context.every(_CHECK_SECONDS, self.follow)
+        context.chores.add(Chore(self.follow, _CHECK_SECONDS))
         # Apart, because it needs no source and may take long.
-        context.every(TICK_SECONDS, self._shape_store, when=lambda: self._has_work)
+        context.chores.add(
+            Chore(self._shape_store, TICK_SECONDS, when=lambda: self._has_work, retry_seconds=_RETRY_SECONDS)
+        )
 
     def check_new(self) -> None:
         """Raises TypeOutage for a definition that has never worked, which is a mistake and not an outage."""
@@ -71,7 +70,6 @@ class Definitions:
 
     def _shape_store(self) -> None:
         """Erase what is excluded, and build views and indexes. One type's trouble does not hold up the others."""
-        time.sleep(max(0.0, self._not_before - time.monotonic()))
         self._has_work, finished, failure = False, False, None
         try:
             for name, held in self._store.definitions.all().items():
@@ -85,7 +83,6 @@ class Definitions:
                 except Outage as outage:
                     failure = Outage("store", f"replica_{name} and its indexes are not up to date: {outage}")
             if failure is not None:
-                self._not_before = time.monotonic() + _RETRY_SECONDS
                 raise failure
             finished = True
         finally:

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from typing import Any
 
+from agents.chores import Chore
 from agents.context import Context
 from agents.gaps import repair_gap
 from agents.lane import Lane
@@ -21,7 +22,7 @@ class Positions:
         self._group = context.names.applier_group(context.settings.replica.name)
         # Partitions whose backlog is to be skipped, with the reason.
         self._overflowing: dict[int, str] = {}
-        context.every(1.0, self._check_backlog, when=self._has_backlog_limit)
+        context.chores.add(Chore(self._check_backlog, 1.0, when=self._has_backlog_limit))
 
     def must_skip(self, lane: Lane[Any]) -> bool:
         return lane.partition in self._overflowing
@@ -62,7 +63,7 @@ class Positions:
         if position > end:
             return first, f"{topic}[{partition}] ends before offset {position}, which had been applied"
         committed = cluster.committed(self._group, topic, [partition]).get(partition)
-        reached = committed.offset if committed and committed.topic_id in ("", state.topic_id) else 0
+        reached = committed.offset if committed and committed.is_in(state.topic_id) else 0
         if max(reached, lane.acknowledged if lane.topic_id == state.topic_id else 0) > position:
             return position, f"the store is behind its group at {topic}[{partition}], so it was restored or cloned"
         return position, None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
+from agents.chores import Chore
 from agents.context import Context
 from agents.gaps import repair_gap
 from db.store.replica import Identity
@@ -28,9 +29,9 @@ class Presence:
         # Each may add to a heartbeat before it is sent.
         self.contributors: list[Callable[[Heartbeat], None]] = []
         seconds = HEARTBEAT_INTERVAL_MS / 1000
-        context.every(seconds, self.send_heartbeat, needs_start=False)
+        context.chores.add(Chore(self.send_heartbeat, seconds, needs_start=False))
         # Apart from the heartbeat, which must go on while the store hangs.
-        context.every(seconds, self._check_store, when=lambda: context.has_store)
+        context.chores.add(Chore(self._check_store, seconds, when=lambda: context.has_store))
 
     def claim(self, identity: Identity) -> None:
         """Take the replica's name for this store, unless live workers use it for another."""

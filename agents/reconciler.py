@@ -4,12 +4,9 @@ It never merges two sorted streams, because two databases seldom sort keys alike
 its own order and asks the other side by id.
 """
 
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
-import msgspec
 import structlog
 from msgspec import Struct
 
@@ -18,7 +15,6 @@ from db.source import Source
 from db.store import Store
 from db.store.objects import Stored
 from schemas.documents import same_document
-from schemas.errors import Outage
 from schemas.limits import MAX_ID_CHARS
 from schemas.objects import Look, Page
 from topics.placement import refreshes_of
@@ -26,8 +22,6 @@ from topics.placement import refreshes_of
 log = structlog.get_logger()
 
 PAGE_OBJECTS = 5_000
-# Time for an application that announces after its commit to do so.
-ANNOUNCE_GRACE_SECONDS = 1.0
 
 
 class Difference(Struct, array_like=True, gc=False):
@@ -43,6 +37,8 @@ class Compared(Struct, array_like=True):
     differences: list[Difference]
     # Keys read from the source for this page, which the second pass does without adding to `checked`.
     read: int = 0
+    # Where a comparison that is interrupted after this page can go on.
+    cursor: str | None = None
 
 
 class Reconciler:
@@ -61,11 +57,11 @@ class Reconciler:
             if (cursor := page.cursor) is None:
                 return
 
-    def compare(self, type_name: str) -> Iterator[Compared]:
+    def compare(self, type_name: str, cursor: str | None = None) -> Iterator[Compared]:
         """Differences as they appear now, which includes objects whose change is on its way."""
-        for page in self.scan(type_name):
+        for page in self.scan(type_name, cursor):
             count = len(page.look.ids) + len(page.look.failed)
-            yield Compared(type_name, count, self._differences(page.look), count)
+            yield Compared(type_name, count, self._differences(page.look), count, page.cursor)
         yield from self.extras(type_name)
 
     def extras(self, type_name: str) -> Iterator[Compared]:
@@ -124,65 +120,3 @@ def _difference(object_id: str, stored: Stored | None, in_source: str) -> Differ
     if stored is None:
         return Difference(object_id, "missing", hash(in_source))
     return Difference(object_id, "stale", hash(stored))
-
-
-class Spool:
-    """Pages of differences in a temporary file, however many there are."""
-
-    def __init__(self, pages: Iterable[Compared] = ()) -> None:
-        self.count = 0
-        with _spooling():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        for page in pages:
-            self.add(page)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with _spooling():
-            self._file.close()
-
-    def add(self, page: Compared) -> None:
-        if page.differences:
-            self.count += len(page.differences)
-            page = Compared(page.type, 0, page.differences)
-            with _spooling():
-                self._file.write(msgspec.json.encode(page) + b"\n")
-                self._file.flush()
-
-    def __iter__(self) -> Iterator[Compared]:
-        self._file.seek(0)
-        return (msgspec.json.decode(line, type=Compared) for line in self._file)
-
-
-@contextmanager
-def _spooling() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        detail = f"differences cannot be noted in a temporary file ({error.strerror}). Make room, or set TMPDIR."
-        raise Outage("store", detail) from error
-
-
-def find_drift(
-    reconciler: Reconciler, pages: Iterable[Compared], let_changes_arrive: Callable[[], bool]
-) -> Iterator[Compared]:
-    """Yields progress, then drift: the differences that no change on its way can explain.
-
-    `let_changes_arrive` returns False if no worker runs. Then no look is coming, and every difference is drift.
-    """
-    with Spool() as suspects:
-        for page in pages:
-            suspects.add(page)
-            yield Compared(page.type, page.checked, [])
-        if not (suspects.count and let_changes_arrive()):
-            yield from suspects
-            return
-        with Spool(map(reconciler.recheck, suspects)) as remaining:
-            # On a busy type, a row can go and come back just as it was between two looks.
-            if 0 < remaining.count < suspects.count:
-                let_changes_arrive()
-                yield from map(reconciler.recheck, remaining)
-            else:
-                yield from remaining

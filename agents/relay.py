@@ -9,9 +9,9 @@ from typing import cast, get_args
 
 import structlog
 
-from agents.chores import TICK_SECONDS
+from agents.chores import TICK_SECONDS, Chore
 from agents.context import Context
-from agents.intake import known_types
+from agents.formats import known_types
 from db.outbox import Outbox, OutboxRow
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
@@ -26,8 +26,7 @@ log = structlog.get_logger()
 # While rows keep coming. Otherwise the outbox is checked at each tick, or every other when idle.
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 2.0
-# While there is no outbox, and after an outage.
-_REST_SECONDS = 1.0
+_NO_OUTBOX_SECONDS = 1.0
 _ROWS_PER_PAGE = 2000
 
 
@@ -35,7 +34,8 @@ def add_relay(context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
-    context.every(TICK_SECONDS, Relay(context).take_turn, needs_start=False, idle_seconds=0.5)
+    relay = Relay(context)
+    context.chores.add(Chore(relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5))
 
 
 class Relay:
@@ -43,35 +43,20 @@ class Relay:
         self._context = context
         self._types = known_types(context.settings)
         self._has_outbox = False
-        self._rest_until = 0.0
-        self._outage: Outage | None = None
 
-    def take_turn(self) -> None:
-        if time.monotonic() >= self._rest_until:
-            try:
-                self._drain()
-                self._outage = None
-            except Outage as outage:
-                self._outage = outage
-            if self._outage or not self._has_outbox:
-                self._rest_until = time.monotonic() + _REST_SECONDS
-        # Also while resting, or the outage would seem to be over.
-        if self._outage:
-            raise self._outage.with_traceback(None)
+    def seconds_between_checks(self) -> float:
+        return TICK_SECONDS if self._has_outbox else _NO_OUTBOX_SECONDS
 
-    @cached_property
-    def _outbox(self) -> Outbox:
-        return Outbox(self._context.source.database)
-
-    def _drain(self) -> None:
+    def drain(self) -> None:
+        """Returns once the outbox has been empty for a while."""
         self._has_outbox = self._has_outbox or self._outbox.exists()
         quiet_at = 0.0
         try:
             while self._has_outbox and self._context.connected:
                 if rows := self._relay_page():
                     quiet_at = time.monotonic() + _QUIET_SECONDS
-                # An outage is reported as over only when a turn ends.
-                if self._outage or time.monotonic() > quiet_at:
+                    self._context.chores.note_recovery()
+                if time.monotonic() > quiet_at:
                     return
                 if rows < _ROWS_PER_PAGE:
                     time.sleep(_POLL_SECONDS)
@@ -80,6 +65,10 @@ class Relay:
             if outage.part != "source" or self._outbox.exists():
                 raise
             self._has_outbox = False
+
+    @cached_property
+    def _outbox(self) -> Outbox:
+        return Outbox(self._context.source.database)
 
     def _relay_page(self) -> int:
         """Lease, send, delete. After a crash in between the lease ends, and the rows are sent again."""

@@ -5,6 +5,7 @@ from itertools import islice
 
 import structlog
 
+from agents.chores import Chore
 from agents.context import Context
 from db.scratch import Scratch
 from schemas.clock import now_ms
@@ -24,16 +25,14 @@ class Reminder:
         self._context = context
         self._unreadable: OpenLetters | None = None
         self._topic_id = ""
-        self._counted_at = self._warned_at = 0
-        context.every(0.25, self._remind, when=self._is_due)
+        self._warned_at = 0
+        context.chores.add(Chore(self._remind, self._seconds_between_counts))
 
-    def _is_due(self) -> bool:
-        interval_ms = self._context.settings.dead_letters.log_interval_ms
-        return now_ms() >= self._counted_at + min(_COUNT_EVERY_MS, interval_ms)
+    def _seconds_between_counts(self) -> float:
+        return min(_COUNT_EVERY_MS, self._context.settings.dead_letters.log_interval_ms) / 1000
 
     def _remind(self) -> None:
-        context = self._context
-        now = self._counted_at = now_ms()
+        context, now = self._context, now_ms()
         if "applier" in context.roles:
             self.objects = context.store.waiting.count("dead")
         if "batcher" in context.roles:

@@ -88,6 +88,6 @@ class Retrying:
         lane.topic_id = self._context.layout[topic].id
         first = cluster.beginnings(topic, [partition])[partition]
         committed = cluster.committed(self._group, topic, [partition]).get(partition)
-        if committed is None or committed.topic_id not in ("", lane.topic_id):
+        if committed is None or not committed.is_in(lane.topic_id):
             return first
         return committed.offset if first <= committed.offset <= cluster.ends(topic, [partition])[partition] else first

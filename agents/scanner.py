@@ -10,8 +10,10 @@ from typing import Any
 import structlog
 
 from agents.catch_up import CatchUp
+from agents.chores import Chore
 from agents.context import Context
-from agents.reconciler import ANNOUNCE_GRACE_SECONDS, PAGE_OBJECTS, Compared, Reconciler, find_drift
+from agents.drift import ANNOUNCE_GRACE_SECONDS, find_drift
+from agents.reconciler import PAGE_OBJECTS, Compared, Reconciler
 from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS, SECOND_SCAN
 from agents.stage import Stage
 from agents.turn import require_shape
@@ -26,6 +28,8 @@ from topics.feed import Place
 
 log = structlog.get_logger()
 
+_NOTE_EVERY_SECONDS = 1.0
+
 
 class Scanner:
     """An interrupted scan stays ordered in the store, and the next owner takes it up."""
@@ -36,8 +40,9 @@ class Scanner:
         self._store = context.store
         self._reconciler = Reconciler(context.source, context.store)
         self._paused_until: dict[str, float] = {}
-        context.every(0.25, self._run_due_scans, when=self._has_scans_to_watch, idle_seconds=2.0)
-        context.every(1.0, self._verify, when=self._verifies, idle_seconds=5.0)
+        self._noted_at = 0.0
+        context.chores.add(Chore(self._run_due_scans, 0.25, when=self._has_scans_to_watch, idle_seconds=2.0))
+        context.chores.add(Chore(self._verify, 1.0, when=self._verifies, idle_seconds=5.0))
 
     def _verifies(self) -> bool:
         return self._is_ours() and self._context.settings.verify.interval_ms > 0
@@ -87,6 +92,7 @@ class Scanner:
         # Only the progress bar needs it, and counting can take longer than any page.
         with suppress(TypeOutage):
             progress.total = self._context.source.count(due.type)
+        self._noted_at = time.monotonic()
         try:
             if identity.filled:
                 self._repair(due, identity, progress)
@@ -105,7 +111,7 @@ class Scanner:
         """No lane runs yet, so pages are written directly, under the stamps of all partitions."""
         stamps = self._store.partitions.stamps()
         fingerprints = self._store.partitions.fingerprints()
-        noted_at, began_empty = time.monotonic(), not self._store.objects.ids(due.type, None, 1)
+        began_empty = not self._store.objects.ids(due.type, None, 1)
         # A page that was read early is safe to write: had anyone else written since, the stamps would have moved.
         for page in _read_ahead(self._reconciler.scan(due.type, due.resume_at)):
             self._stop_unless_ours()
@@ -113,9 +119,7 @@ class Scanner:
             stamps, refused = self._store.partitions.write_apart(stamps, page.look)
             self._reconciler.hand_over(due.type, [*refused, *page.look.failed], identity.partitions)
             progress.done += len(page.look.ids)
-            if page.cursor is not None and time.monotonic() > noted_at + 1:
-                self._store.errands.note_progress(due.serials[0], page.cursor)
-                noted_at = time.monotonic()
+            self._note_progress(due, page.cursor)
         # An earlier pass may have written rows whose deletes have since been lost with the log.
         for extras in () if began_empty else self._reconciler.extras(due.type):
             self._stop_unless_ours()
@@ -127,13 +131,22 @@ class Scanner:
     def _repair(self, due: DueScan, identity: Identity, progress: Progress) -> None:
         log.info("Comparing with the source", type=due.type, reason=due.reason)
         differences = 0
-        for page in self._reconciler.compare(due.type):
+        for page in self._reconciler.compare(due.type, due.resume_at):
             self._stop_unless_ours()
             self._reconciler.hand_over(due.type, [one.id for one in page.differences], identity.partitions)
             progress.done += page.checked
             differences += len(page.differences)
-        self._store.errands.finish_scan(due.serials)
+            self._note_progress(due, page.cursor)
+        # The pages before `resume_at` may be older than the other orders.
+        self._store.errands.finish_scan(due.serials if due.resume_at is None else due.serials[:1])
         log.info("Compared", type=due.type, checked=progress.done, refreshed=differences)
+
+    def _note_progress(self, due: DueScan, cursor: str | None) -> None:
+        """So that a large type gets done, however often its scan is interrupted."""
+        if cursor is not None and time.monotonic() > self._noted_at + _NOTE_EVERY_SECONDS:
+            self._store.errands.note_progress(due.serials[0], cursor)
+            self._noted_at = time.monotonic()
+        self._context.chores.note_recovery()
 
     def _verify(self) -> None:
         settings, identity = self._context.settings, self._store.replica.identity()
@@ -157,6 +170,7 @@ class Scanner:
         try:
             for page in reconciler.compare(type_name):
                 yield page
+                self._context.chores.note_recovery()
                 self._pause(page.read / self._context.settings.verify.max_keys_per_second)
         except TypeOutage as outage:
             log.warning("The background verify skips a type", reason=str(outage))

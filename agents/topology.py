@@ -6,6 +6,7 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
+from agents.chores import Chore
 from agents.context import Context
 from agents.gaps import repair_gap
 from db.store.replica import Identity
@@ -23,9 +24,9 @@ class Topology:
     def __init__(self, context: Context, rejoin: Callable[[], None]) -> None:
         self._context = context
         self._rejoin = rejoin
-        context.every(_CHECK_SECONDS, self._watch, needs_start=False)
+        context.chores.add(Chore(self._watch, _CHECK_SECONDS, needs_start=False))
         # Apart, so that a store that hangs does not blind the batcher.
-        context.every(_CHECK_SECONDS, self.align_store, when=lambda: context.has_store, idle_seconds=6.0)
+        context.chores.add(Chore(self.align_store, _CHECK_SECONDS, when=lambda: context.has_store, idle_seconds=6.0))
 
     def adopt_store(self) -> Identity:
         """The store's identity. A new store notes the log's end now, before its fill begins."""
@@ -33,7 +34,7 @@ class Topology:
         name = context.settings.replica.name
         if context.store.identity_of(name) is None:
             ends = context.cluster.ends(context.names.batches, range(topic.partitions))
-            context.store.replica.found(name, topic.id, ends, self._input_ids(context.layout), now_ms())
+            context.store.replica.establish(name, topic.id, ends, self._input_ids(context.layout), now_ms())
         identity = context.store.identity_of(name)
         assert identity is not None
         return identity

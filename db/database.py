@@ -36,7 +36,7 @@ class Database:
     def __init__(self, part: Literal["source", "store"], url: SecretStr | None, timeout_ms: int) -> None:
         self.part = part
         self.url = _parse(part, url)
-        self.dialect = self.url.get_backend_name().replace("mariadb", "mysql")
+        self.dialect = self.url.get_backend_name()
         self.path = _sqlite_path(part, self.url) if self.dialect == "sqlite" else None
         self._timeout_ms = timeout_ms
         self._inode: int | None = None

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from agents.intake import cache_decoder
+from agents.formats import cache_decoder
 from pipeline import letters
 from pipeline.session import Session
 from schemas.errors import Refused, Unreadable
@@ -117,8 +117,7 @@ def _unread(session: Session, topic: str, group: str, first: tuple[int, int]) ->
     if layout is None or not (partitions := range(first[0], layout.partitions)):
         return
     beginnings, ends = cluster.beginnings(topic, partitions), cluster.ends(topic, partitions)
-    committed = cluster.committed(group, topic, partitions)
-    read = {number: one.offset for number, one in committed.items() if one.topic_id in ("", layout.id)}
+    read = cluster.reached(group, topic, layout)
     for number in partitions:
         start = max(beginnings[number], read.get(number, 0), first[1] if number == first[0] else 0)
         if start < ends[number]:

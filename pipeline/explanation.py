@@ -156,7 +156,7 @@ def _on_the_way(session: Session, found: Explanation) -> list[str]:
     for topic in filter(layout.__contains__, cluster.names.inputs):
         partitions = range(layout[topic].partitions)
         starts = cluster.beginnings(topic, partitions)
-        starts |= {n: at.offset for n, at in cluster.committed(cluster.names.batcher_group, topic, partitions).items()}
+        starts |= cluster.reached(cluster.names.batcher_group, topic, layout[topic])
         if left := sum(max(0, end - starts[n]) for n, end in cluster.ends(topic, partitions).items()):
             notes.append(f"{left} record(s) of {topic} are not batched yet; its change may be among them.")
     if cluster.names.batches in layout:

@@ -8,7 +8,8 @@ from itertools import chain
 from msgspec import Struct
 
 from agents.catch_up import CatchUp
-from agents.reconciler import ANNOUNCE_GRACE_SECONDS, Reconciler, Spool, find_drift
+from agents.drift import ANNOUNCE_GRACE_SECONDS, Spool, find_drift
+from agents.reconciler import Reconciler
 from agents.turn import Turns
 from pipeline.progress import Bar
 from pipeline.session import Session

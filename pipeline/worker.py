@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import structlog
 
+from agents.chores import Chore
 from agents.context import Context, Role
 from agents.crew import Crew
 from agents.settings import MAX_WORKERS
@@ -54,7 +55,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     crew = Crew(app, context, config.with_usable_live)
     add_routes(app, crew, config)
     if embedded is not None:
-        context.every(2.0, lambda: embedded.require(settings.kafka.bootstrap_servers))
+        context.chores.add(Chore(lambda: embedded.require(settings.kafka.bootstrap_servers), 2.0))
     bar = Bar()
 
     def show_progress() -> None:

@@ -32,7 +32,11 @@ class Topic(NamedTuple):
 
 class Committed(NamedTuple):
     offset: int
+    # Of the topic when the offset was committed. Empty if a tool has set the offset.
     topic_id: str
+
+    def is_in(self, topic_id: str) -> bool:
+        return self.topic_id in ("", topic_id)
 
 
 Layout = dict[str, Topic]
@@ -119,6 +123,11 @@ class Cluster:
                 if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise KafkaException(found.error)
         return {found.partition: Committed(found.offset, found.metadata or "") for found in answer if found.offset >= 0}
+
+    def reached(self, group: str, name: str, topic: Topic) -> dict[int, int]:
+        """The group's offsets, without those that it committed in an earlier topic of this name."""
+        committed = self.committed(group, name, range(topic.partitions))
+        return {number: one.offset for number, one in committed.items() if one.is_in(topic.id)}
 
     def is_embedded(self) -> bool:
         """librdkafka's in-memory broker, which has no topic ids and creates each topic when it is first named."""

@@ -68,7 +68,7 @@ class Survey:
             committed = cluster.committed(group, topic, numbers)
             ends, starts = cluster.ends(topic, numbers), cluster.beginnings(topic, numbers)
             for number in numbers:
-                if (found := committed.get(number)) and found.topic_id in ("", topic_id):
+                if (found := committed.get(number)) and found.is_in(topic_id):
                     starts[number] = max(starts[number], found.offset)
                 elif found is None and topic == cluster.names.batches:
                     # A new replica takes what came before it from the source, not from the log.

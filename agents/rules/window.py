@@ -14,7 +14,7 @@ from schemas.limits import MAX_RECORD_BYTES
 from schemas.messages import Group
 from schemas.waiting import Change
 
-Place = Callable[[str, Sequence[str]], list[int]]
+Placement = Callable[[str, Sequence[str]], list[int]]
 """The batch partition of each id of a type."""
 
 # Long ids must not make a batch too large for its topic. An escaped character takes up to six bytes.
@@ -51,7 +51,7 @@ class Window:
             return None
         return self.opened_at if len(self) >= max_size else self.opened_at + delay_ms
 
-    def batches(self, place: Place, max_size: int) -> dict[int, list[list[Group]]]:
+    def batches(self, place: Placement, max_size: int) -> dict[int, list[list[Group]]]:
         """For each batch partition, the groups of each batch. A resync goes to partition 0."""
         if self._groups.changes > len(self):
             self._merge()

@@ -96,6 +96,5 @@ def _naive(now: datetime) -> str:
 _UPSERTS: dict[str, Callable[[Connection, Look, datetime], None]] = {
     "postgresql": _upsert_postgresql,
     "mysql": _upsert_mysql,
-    "mariadb": _upsert_mysql,
     "sqlite": _upsert_sqlite,
 }

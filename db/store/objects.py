@@ -58,6 +58,15 @@ class Objects:
                 for object_id, version, document, applied_at in connection.execute(columns.where(condition))
             }
 
+    def versions(self, type_name: str, ids: Sequence[str]) -> dict[str, int | None]:
+        """Of those objects that are present, without their documents."""
+        with self._database.connect() as connection:
+            return {
+                object_id: version
+                for condition in among(connection, objects, type_name, ids)
+                for object_id, version in connection.execute(select(objects.c.id, objects.c.version).where(condition))
+            }
+
     def ids(self, type_name: str, after: str | None, limit: int) -> list[str]:
         """A page of ids in the store's own order."""
         query = select(objects.c.id).where(objects.c.type == type_name).order_by(objects.c.id).limit(limit)

@@ -44,7 +44,7 @@ class Replica:
         with self._database.connect() as connection:
             return _identity(connection)
 
-    def found(
+    def establish(
         self, name: str, topic_id: str, ends: Mapping[int, int], input_topics: dict[str, str], now: int
     ) -> Identity:
         """Make an empty store this replica's, to follow the log from `ends`. Another worker may be first."""

@@ -2,7 +2,7 @@
 
 Whoever changes a partition's objects, waiting changes or position replaces its stamp first, in the same
 transaction. That also takes the partition's row lock, always in the same order, so writers cannot deadlock.
-An alarm only brings a look forward, so it takes the lock and leaves the stamp.
+An alarm, or the erasure of a column, makes no look the older one, so it takes the lock and leaves the stamp.
 """
 
 import secrets

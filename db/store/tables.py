@@ -114,7 +114,7 @@ scans = Table(
     Column("type", Exact(48), nullable=False),
     Column("reason", LongText, nullable=False),
     Column("due_at", BigInteger, nullable=False),
-    # How far the first fill has come.
+    # How far the scan has come.
     Column("resume_at", LongText),
     sqlite_autoincrement=True,
 )

@@ -11,7 +11,7 @@ import faust
 from agents.applier import Applied
 from agents.batcher import Sent
 from agents.crew import Crew
-from agents.intake import known_types
+from agents.formats import known_types
 from agents.stage import Stage
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
 from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS

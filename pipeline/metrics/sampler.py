@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
+from agents.chores import Chore
 from agents.crew import Crew
 from pipeline.status.facts import LATE_MS
 from pipeline.status.probes import read_outbox, read_store
@@ -26,10 +27,10 @@ class Sampler:
         self._sampling_store = Lock()
         seconds = HEARTBEAT_INTERVAL_MS / 1000
         if "applier" in context.roles:
-            context.every(seconds, self._sample_store)
+            context.chores.add(Chore(self._sample_store, seconds))
         # Appliers too, or no one would see the outbox grow when the relay is gone.
         if {"applier", "relay"} & set(context.roles):
-            context.every(seconds, self._sample_outbox)
+            context.chores.add(Chore(self._sample_outbox, seconds))
         crew.presence.contributors.append(self._contribute)
 
     def hanging(self) -> list[Trouble]:

@@ -137,7 +137,7 @@ class _Reader:
         ids: dict[str, set[str]] = defaultdict(set)
         for type_name, object_id, _ in wanted:
             ids[type_name].add(object_id)
-        return {name: self._context.store.views.versions(name, list(some)) for name, some in ids.items()}
+        return {name: self._context.store.objects.versions(name, list(some)) for name, some in ids.items()}
 
 
 def _id(request: web.Request) -> str:

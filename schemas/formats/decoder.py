@@ -13,7 +13,6 @@ from schemas.formats.checks import check_size, normalise
 from schemas.formats.debezium import DebeziumReader
 from schemas.formats.known import KnownType
 from schemas.formats.single_changes import grouped, json_columns
-from schemas.groups import as_groups
 from schemas.limits import shorten
 from schemas.messages import CacheMessage, Group, Record
 from schemas.single_object import MARKER
@@ -49,15 +48,12 @@ class CacheDecoder:
         self._shortcut = AvroShortcut(types)
         self._debezium = DebeziumReader(self._types)
 
-    def decode_read(self, records: Sequence[Record]) -> tuple[list[Group], list[tuple[Record, str]]]:
-        """The changes of `decode_all` as groups, and its rejects. Far quicker if each record holds one change."""
+    def decode_singles(self, records: Sequence[Record]) -> list[Group] | None:
+        """What `decode_all` would find, far quicker, if each record is one good change. Never blocks."""
         values = [record.value() for record in records]
         if values and (columns := json_columns(values) or self._shortcut.singles(values)):
-            groups = grouped(columns, [record.offset() for record in records], self._plain_keyed)
-            if groups is not None:
-                return groups, []
-        decoded = self.decode_all(records)
-        return as_groups(decoded.messages, decoded.offsets), decoded.rejected
+            return grouped(columns, [record.offset() for record in records], self._plain_keyed)
+        return None
 
     def decode_all(self, records: Sequence[Record]) -> Decoded:
         """Raises only Outage, when the registry is down; call again with the same records.

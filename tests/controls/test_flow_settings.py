@@ -200,7 +200,7 @@ def test_batch_workers_and_retry_workers_are_the_partitions_worked_on_at_once(sy
     waking = worker.gate(worker.context.store.waiting, "wake")
     [alarm] = alarms("default", 0, [Waiting("item", "1", Change(), "parked", 0, 0, 0)], 0, 1)
     for partition in range(4):
-        system.produce((None, json.dumps({"type": "item", "id": partition})), partition=partition)
+        system.produce((None, json.dumps({"type": "item", "ids": [partition]})), partition=partition)
         system.produce((None, alarm.value), queue="retry", partition=partition)
 
     for calls, stage in ((decoding, batcher), (waking, retrier)):

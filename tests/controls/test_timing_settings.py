@@ -26,7 +26,7 @@ class Bench:
         )
         source, self.store = Source(settings.source, settings.types), Store(settings.store)
         self.store.migrate()
-        self.store.replica.found("default", "topic", {0: 0}, {}, 0)
+        self.store.replica.establish("default", "topic", {0: 0}, {}, 0)
         self.store.definitions.declare(settings.types)
         for name, held in self.store.definitions.all().items():
             self.store.definitions.adopt(source.shape(name), held, [])
@@ -35,12 +35,12 @@ class Bench:
     def write(self, version):
         self.sql("REPLACE INTO item VALUES (1, :version, 'one')", {"version": version})
 
-    def turn(self, now, op=None, types=("item",)):
+    def turn(self, now, op=None, types=("item",), skipped=0):
         """With `op`, a change to object 1 arrives."""
         state = self.store.partitions.state(0)
         groups = [Group(name, op, ids=["1"], offsets=[state.position]) for name in types]
         batch = BatchMessage("batch", now, 1, "topic", "topic", 0, state.position, groups)
-        return self._turns.take(state, [(state.position, batch)] if op else [], 100, now)
+        return self._turns.take(state, [(state.position + skipped, batch)] if op else [], 100, now)
 
     def version(self, type_name="item"):
         stored = self.store.objects.get(type_name, ["1"])
@@ -102,3 +102,11 @@ def test_may_lag_finds_a_write_that_reaches_the_source_after_its_change(tmp_path
 
     bench.turn(AgentSettings().patience.total_ms)
     assert bench.state() is None
+
+
+def test_batches_that_never_arrive_order_a_repair(tmp_path):
+    bench = Bench(tmp_path)
+    bench.turn(0, "refresh")
+    assert bench.store.errands.due_scans(0) == []
+    bench.turn(0, "refresh", skipped=2)
+    assert {due.reason for due in bench.store.errands.due_scans(0)} == {"batches 1 to 2 of partition 0 never arrived"}

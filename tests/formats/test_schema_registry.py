@@ -11,7 +11,9 @@ from pydantic import SecretStr
 
 from schemas.errors import Outage, Refused
 from schemas.formats import CacheDecoder
+from schemas.single_object import header_of
 from tests.formats.samples import TYPES, avro_body, confluent, messages, reason, writer_schema
+from tests.integration.mishaps import assert_catches_up, assert_no_attempt_was_spent, until_troubled
 from topics.registry import schema_lookup
 
 SCHEMA = writer_schema(without=["op", "versions", "committed"])
@@ -83,3 +85,21 @@ def test_a_malformed_address_is_refused_without_being_shown(url):
     with pytest.raises(Refused, match="schema_registry_url") as caught:
         schema_lookup(SecretStr(url))
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_worker_waits_for_its_registry_and_reads_the_schemas_in_its_folder(system, registry, tmp_path):
+    (tmp_path / "writers").mkdir()
+    (tmp_path / "writers" / "ours.avsc").write_text(json.dumps(SCHEMA))
+    url = f"http://me:hunter2%2F,:@127.0.0.1:{registry.server_port}"
+    replica = system.replica(kafka={"schema_registry_url": url, "schema_dir": str(tmp_path / "writers")})
+    worker = replica.start()
+    system.add_items([1, 2])
+    framed, single = (avro_body(SCHEMA, {"type": "item", "ids": [id_]}) for id_ in "12")
+
+    registry.failing = 503
+    system.produce(("item:1", confluent(7, framed)), ("item:2", header_of(SCHEMA) + single))
+    until_troubled(worker, "broker_down")
+    registry.failing = None
+
+    assert_catches_up(system, replica)
+    assert_no_attempt_was_spent(system)

@@ -203,3 +203,12 @@ def test_looks_and_scans_use_the_whole_of_a_composite_index(shop, second, monkey
     }[shop.dialect]
     assert look in plans[0]
     assert scan in plans[-1]
+
+
+def test_a_short_id_whose_own_spelling_is_past_the_limit_fails_alone(shop_on):
+    shop = shop_on("postgresql")
+    shop.run("CREATE TABLE item (id NUMERIC PRIMARY KEY)", "INSERT INTO item VALUES (1)")
+    look = shop.source().look("item", ["1e999", "1"])
+
+    assert look.ids == ["1"]
+    assert f"the limit is {MAX_ID_CHARS}" in look.failed["1e999"]

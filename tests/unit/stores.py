@@ -17,7 +17,7 @@ def open_store(url):
 
 
 def found(store, partitions=1):
-    store.replica.found("default", TOPIC_ID, dict.fromkeys(range(partitions), 0), {}, 0)
+    store.replica.establish("default", TOPIC_ID, dict.fromkeys(range(partitions), 0), {}, 0)
     store.definitions.declare({"item": TypeSettings(table="item")})
     store.definitions.adopt(SHAPE, store.definitions.all()["item"], [])
     store.replica.mark_filled()

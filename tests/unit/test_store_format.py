@@ -37,7 +37,7 @@ def test_another_replicas_store_is_refused(store):
 def set_up(url, barrier):
     barrier.wait(60)
     with closing(open_store(url)) as store:
-        return stored_format(store.database), store.replica.found("default", "topic", {0: 0}, {}, 0).store_id
+        return stored_format(store.database), store.replica.establish("default", "topic", {0: 0}, {}, 0).store_id
 
 
 def test_workers_that_start_together_set_up_one_store(database_url):

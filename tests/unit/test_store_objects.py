@@ -82,6 +82,9 @@ def test_the_stored_spellings_of_a_loose_key_are_found(store):
     write(store, look_of({}, absent=["Kéy"], shape=loose))
     assert store.objects.other_spellings("item", ["KEY "]) == {"key"}
 
+    write(store, look_of({"1.50": "", "2.0": "", "20": ""}, shape=loose))
+    assert store.objects.other_spellings("item", ["1.5", "2"]) == {"1.50", "2.0"}
+
 
 def test_wide_rows_and_many_composite_keys_hit_no_limit(store):
     wide = {f"column_{number}": number for number in range(70)}

@@ -27,7 +27,7 @@ class Things:
         self.url, self.store = url, Store(StoreSettings(url=SecretStr(url)))
         self.dialect = self.store.database.dialect
         self.store.migrate()
-        self.store.replica.found("default", "topic", {0: 0}, {}, 0)
+        self.store.replica.establish("default", "topic", {0: 0}, {}, 0)
 
     def define(self, fields, indexes=(), children=None, build=True):
         settings = {name: {"table": name, "on": "id"} for name in children or {}}

@@ -1,15 +1,13 @@
 """The typed view `replica_<type>` of each type, its indexes, and lookups through them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 
-from sqlalchemy import Connection, inspect, select
+from sqlalchemy import Connection, inspect
 
 from db.database import Database
 from db.settings import StoreSettings
-from db.store.bulk import among
 from db.store.column_types import exact_mysql_collation
-from db.store.tables import objects
 from db.store.views.held import read_held, write_held
 from db.store.views.lookups import Lookup, Matches
 from db.store.views.mysql import Mysql
@@ -60,20 +58,15 @@ class Views:
         with self._database.connect() as connection:
             return Lookup(_dialect(connection), plan, frozenset(values)).page(connection, values, after, limit)
 
-    def versions(self, type_name: str, ids: Sequence[str]) -> dict[str, int | None]:
-        """Of those objects that are present, without their documents."""
-        with self._database.connect() as connection:
-            return {
-                object_id: version
-                for condition in among(connection, objects, type_name, ids)
-                for object_id, version in connection.execute(select(objects.c.id, objects.c.version).where(condition))
-            }
-
     @contextmanager
     def _building(self) -> Iterator[Connection]:
         if self._database.dialect == "sqlite":
-            with self._database.transaction() as connection:
-                yield connection
+            # On a connection of its own, because the others keep in memory whatever an index has to sort.
+            with closing(Database("store", self._settings.url, self._settings.timeout_ms)) as own:
+                with own.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA temp_store = FILE")
+                with own.transaction() as connection:
+                    yield connection
             return
         # The right to build is a lock of this session, and ends with it.
         with closing(Database("store", self._settings.url, _BUILD_TIMEOUT_MS)) as own, own.connect() as connection:

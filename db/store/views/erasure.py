@@ -9,7 +9,8 @@ from sqlalchemy import Connection, delete, func, select
 from db.database import Database
 from db.store.bulk import among, upsert_objects
 from db.store.objects import document_text
-from db.store.tables import objects, partitions, refreshes, scans, spellings, types
+from db.store.stamps import lock_partitions, read_stamps
+from db.store.tables import objects, refreshes, scans, spellings, types
 from db.store.views.held import HeldType, Path, read_held, write_held
 from schemas.errors import Conflict
 from schemas.objects import Look
@@ -80,7 +81,7 @@ class Erasure:
     def _alone(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:
         """Holds off other writers, but leaves their stamps: nothing here makes a look in flight the older one."""
         with self._database.transaction() as connection:
-            connection.execute(select(partitions.c.part).order_by(partitions.c.part).with_for_update()).all()
+            lock_partitions(connection, read_stamps(connection))
             current = read_held(connection, lock=True).get(type_name)
             if current is None or current.definition != held.definition or not held.to_erase <= current.withheld:
                 raise Conflict(f"another worker has changed the definition of {type_name}")
