@@ -1,7 +1,7 @@
 """Follows everything announced so far through the pipeline, for `restock wait` and the reconciler."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from db.outbox import Outbox
@@ -10,6 +10,7 @@ from db.store import Store
 from db.store.definitions import HeldType
 from schemas.clock import now_ms
 from schemas.errors import Outage
+from schemas.waiting import Key
 from topics.cluster import Cluster, Layout
 
 _CHECK_TOPICS_SECONDS = 1.0
@@ -39,18 +40,22 @@ class CatchUp:
                     raise Outage("broker", _TOPICS_CHANGED)
                 checked_at = time.monotonic()
 
-    def settled(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
-        """Until these types are filled and repaired too, and every such change is settled or a dead letter."""
+    def settled(self, types: Mapping[str, TypeSettings], only: Iterable[Sequence[Key]] | None = None) -> Iterator[str]:
+        """Until these types are filled and repaired too, and every such change is settled or a dead letter.
+
+        With `only`, pages of keys, the changes of other objects may go on waiting.
+        """
         for name, settings in types.items():
             while awaited := self._store.definitions.all().get(name, HeldType()).awaited(name, settings):
                 yield awaited
         yield from self.looked_at()
         errands, began = self._store.errands, now_ms()
-        while scans := errands.due_scans(began):
+        while scans := [due for due in errands.due_scans(began) if only is None or due.type in types]:
             yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
         yield from self.refreshed()
-        while one := self._store.waiting.unsettled_before(self._ends):
-            yield f"{one.type} {one.id} is waiting ({one.reason or 'held by delay_ms'})"
+        for keys in [None] if only is None else only:
+            while one := self._store.waiting.unsettled_before(self._ends, keys):
+                yield f"{one.type} {one.id} is waiting ({one.reason or 'held by delay_ms'})"
         # A change to another spelling of an id ends in a refresh.
         yield from self.refreshed()
         owed = errands.outbound_serials()

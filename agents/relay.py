@@ -12,6 +12,7 @@ import structlog
 from agents.chores import TICK_SECONDS, Chore
 from agents.context import Context
 from agents.formats import known_types
+from agents.triggers import Triggers
 from db.outbox import Outbox, OutboxRow
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
@@ -34,6 +35,7 @@ def add_relay(context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
+    Triggers(context)
     relay = Relay(context)
     context.chores.add(Chore(relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5))
 

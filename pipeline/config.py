@@ -207,6 +207,8 @@ def _describe(error: ErrorDetails) -> str:
         return f"{key}: it is a section; write [{key}] and its keys below"
     if "[key]" in error["loc"]:
         return f"{key}: a type's name is up to 48 lower-case letters, digits and underscores"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{key}: a name has letters, digits, dots, hyphens and underscores, and starts with a letter or a digit"
     message = error["msg"].removeprefix("Value error, ")
     return f"{key}: {message[0].lower()}{message[1:]}" if key else message
 

@@ -60,7 +60,8 @@ class Session:
         # Connecting would leave an empty SQLite file behind.
         missing = store.database.path is not None and not store.database.path.exists()
         if missing or store.identity_of(self.settings.replica.name) is None:
-            raise Outage("store", f"{store.database} is not set up yet. `restock run` does that.")
+            where = f" (there is no file {store.database.path})" if missing else ""
+            raise Outage("store", f"{store.database} is not set up yet{where}. `restock run` does that.")
         return store
 
     @cached_property

@@ -45,6 +45,14 @@ class Verification:
             raise Refused(f"This replica has no type {unknown[0]!r}. It has: {', '.join(held)}.")
         self._session = session
         self._type_names = list(dict.fromkeys(type_names or held))
+        in_store = session.store.definitions.all()
+        for name in self._type_names:
+            # Every object would seem to differ, and the workers would repair it to their own definition.
+            if name not in in_store or in_store[name].definition != held[name].digest:
+                raise Refused(
+                    f"No worker has taken up {name} as these settings define it. "
+                    "Restart the workers with them, or verify with the workers' settings."
+                )
         self._reconciler = Reconciler(session.source, session.store)
         self._report = Report()
 

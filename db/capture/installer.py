@@ -58,6 +58,15 @@ class Capture:
         plan.missing, plan.stale = _without(plan.wanted, installed), _without(installed, plan.wanted)
         return plan
 
+    def unwatched(self, types: Mapping[str, TypeSettings]) -> list[str]:
+        """The types' tables that have no working trigger of ours. None, where no triggers are in use."""
+        if not (installed := self._dialect.installed()):
+            return []
+        watched = {part.table for part in installed if part.enabled}
+        relations: list[Rows] = [rows for one in types.values() for rows in (one, *one.children.values())]
+        tables = {self._dialect.find_table(rows.schema_name, rows.table) for rows in relations if rows.table}
+        return sorted(table.name for table in tables - watched if table is not None)
+
     def install(self, plan: Plan) -> None:
         """Touches only what differs, so a repeat locks nothing."""
         if not Outbox(self._database).exists() or self._dialect.beside_outbox():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, insert, select, tuple_, update
 
 from db.database import Database
 from db.store.bulk import among
@@ -70,13 +70,18 @@ class WaitingChanges:
             found = {state: Tally(count, since) for state, count, since in connection.execute(query)}
         return defaultdict(Tally, found)
 
-    def unsettled_before(self, ends: Mapping[int, int]) -> Waiting | None:
-        """Some change from a batch before these offsets that is neither settled nor dead."""
+    def unsettled_before(self, ends: Mapping[int, int], keys: Sequence[Key] | None = None) -> Waiting | None:
+        """Some change from a batch before these offsets that is neither settled nor dead; with `keys`, one of those."""
         unsettled = select(waiting).where(waiting.c.state.in_(["looking", "parked"])).limit(1)
+        before = [(waiting.c.part == partition) & (waiting.c.batch_offset < end) for partition, end in ends.items()]
         with self._database.connect() as connection:
-            for partition, end in ends.items():
-                query = unsettled.where(waiting.c.part == partition, waiting.c.batch_offset < end)
-                if row := connection.execute(query).first():
+            if keys is not None:
+                before = [
+                    some & (waiting.c.batch_offset < case(ends, value=waiting.c.part))
+                    for some in _matching(connection, keys)
+                ]
+            for condition in before:
+                if row := connection.execute(unsettled.where(condition)).first():
                     return _from_row(row)
         return None
 

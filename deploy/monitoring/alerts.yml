@@ -72,3 +72,11 @@ groups:
         annotations:
           summary: Workers disagree about the types of replica {{ $labels.replica }}.
           runbook: docs/runbook.md#workers-disagree
+
+      - alert: RestockCaptureIncomplete
+        expr: max by (job) (restock_finding{cause="capture_incomplete"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A table has no triggers, so its changes are not announced.
+          runbook: docs/runbook.md#an-object-is-missing-or-old

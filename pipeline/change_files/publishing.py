@@ -104,7 +104,10 @@ def send(session: Session, spool: Spool, report: Report) -> None:
     """Raises Outage only if nothing was sent; a later failure goes into the report."""
     cluster = session.cluster
     topic = cluster.names.cache_messages
-    announcer = Announcer(session.sender, topic, cluster.ensure_topics()[topic].partitions)
+    if (found := cluster.layout().get(topic)) is None:
+        found = cluster.ensure_topics()[topic]
+        print(f"Warning: {topic} did not exist, so no worker has run here. Check kafka.prefix.", file=sys.stderr)
+    announcer = Announcer(session.sender, topic, found.partitions)
     # The announcer counts messages, and the user counts changes.
     changes_in_first = {0: 0}
     messages = 0

@@ -7,6 +7,7 @@ import msgspec
 
 from schemas.errors import Refused
 from schemas.messages import CacheMessage
+from schemas.waiting import Key
 
 CHANGES_PER_CHUNK = 5_000
 
@@ -25,9 +26,11 @@ class Spool:
         self._chunk: list[CacheMessage] = []
         self._written = 0
         self.changes = 0
+        self.types: set[str] = set()
 
     def add(self, message: CacheMessage) -> None:
         self._chunk.append(message)
+        self.types.add(message.type)
         self.changes += count_changes(message)
         if self.changes - self._written >= CHANGES_PER_CHUNK:
             try:
@@ -45,3 +48,6 @@ class Spool:
         yield from map(_decode, self._file)
         if self._chunk:
             yield self._chunk
+
+    def pages_of_keys(self) -> Iterator[list[Key]]:
+        return ([(message.type, one) for message in chunk for one in message.ids] for chunk in self.chunks())

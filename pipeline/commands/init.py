@@ -52,6 +52,8 @@ def init(
     private = any(database.url.password or database.url.query for database in (source, replica))
     settings_file.write(path, settings_file.render(found, source_url, store, bootstrap_servers or None), private)
     print(printable(f"Wrote {path} with these types: {', '.join(proposal.name for proposal in found.types)}."))
+    if source.dialect == "postgresql":
+        print("Only the default schema was read. For a table in another, add a type with `schema`.")
     if private:
         print("Only you can read it, because a URL in it may hold a password.")
     if not bootstrap_servers:

@@ -93,7 +93,7 @@ def publish(
             if not as_json:
                 print(f"Sent {_count(report.sent, 'change')}.", flush=True)
             if wait and report.failure is None:
-                waiting_for = wait_until_settled(session, timeout)
+                waiting_for = wait_until_settled(session, timeout, spool)
                 report.settled = waiting_for is None
             if as_json:
                 print_json(report)

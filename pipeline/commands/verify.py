@@ -27,4 +27,4 @@ def verify(
             print(printable(f"Changes may still be on their way: {report.caveat}"))
     if left := report.missing + report.stale + report.extra - report.repaired:
         remedy = "`restock explain TYPE ID` says why" if repair else "`restock verify --repair` mends them"
-        raise not_so(f"{left} objects differ. {remedy}.")
+        raise not_so(f"Objects that differ: {left}. {remedy}.")

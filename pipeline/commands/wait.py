@@ -1,15 +1,20 @@
+import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, print_json
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, print_json, printable
 from schemas.errors import Outage
 
 if TYPE_CHECKING:
+    from pipeline.change_files.spool import Spool
     from pipeline.session import Session
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
+_TELL_AFTER_SECONDS = 4.0
+_TELL_EVERY_SECONDS = 15.0
 
 
 def wait(
@@ -25,20 +30,29 @@ def wait(
         raise not_so(f"Not settled after {timeout:g} s: {waiting_for}")
 
 
-def wait_until_settled(session: "Session", timeout: float) -> str | None:
+def wait_until_settled(session: "Session", timeout: float, only: "Spool | None" = None) -> str | None:
     """None when it is so; at the time-out, what is still awaited."""
+    began = time.monotonic()
+    tell_at = began + _TELL_AFTER_SECONDS
+    for waiting_for in _awaited(session, only):
+        if (now := time.monotonic()) > began + timeout:
+            return waiting_for
+        if now > tell_at:
+            print(printable(f"Waiting: {waiting_for}"), file=sys.stderr)
+            tell_at = now + _TELL_EVERY_SECONDS
+        time.sleep(0.05)
+    return None
+
+
+def _awaited(session: "Session", only: "Spool | None") -> Iterator[str]:
     from agents.catch_up import CatchUp
 
-    deadline = time.monotonic() + timeout
+    types = {name: one for name, one in session.settings.held_types.items() if only is None or name in only.types}
     while True:
         try:
             catch_up = CatchUp(session.cluster, session.store, session.outbox)
-            for waiting_for in catch_up.settled(session.settings.held_types):
-                if time.monotonic() > deadline:
-                    return waiting_for
-                time.sleep(0.05)
-            return None
+            yield from catch_up.settled(types, None if only is None else only.pages_of_keys())
+            return
         except Outage as outage:
-            if time.monotonic() > deadline:
-                return str(outage)
-            time.sleep(0.2)
+            yield str(outage)
+            time.sleep(0.15)

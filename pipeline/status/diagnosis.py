@@ -10,17 +10,21 @@ _ENOUGH_BATCHES = 10
 _TINY_OBJECTS = 2
 
 ACTIONS = {
-    "broker_down": "Start the brokers, or correct kafka.bootstrap_servers and [kafka.client]. Work resumes by itself.",
+    "broker_down": (
+        "Start the brokers, or correct kafka.bootstrap_servers and [kafka.client]; work resumes by itself. "
+        "If that setting is unset, start `restock run`."
+    ),
     "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
     "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
     "slow_consumer": "Look for slow statements in the source and the store. Then raise apply.workers, or add workers.",
     "relay_stalled": "Start `restock run --role relay` on the primary source. If one runs, read its log.",
+    "capture_incomplete": "Run `restock capture install`, then `restock verify --repair` on each replica.",
     "config_mismatch": "Give these workers the same [types], and restart those that differ.",
     "backlog_limit": 'Mend what holds the replica back, or raise the limit. With on_overflow = "resync" it skips.',
     "dead_letters": "Read the reasons with `restock dlq list`, mend them, then `restock dlq replay` or `discard`.",
-    "waiting": "Look for an open transaction in the source. `restock explain TYPE ID` says what an object waits for.",
+    "waiting": "Most often a transaction in the source is open. `restock wait --timeout 1` names one, with the reason.",
     "resyncing": "Nothing: it ends by itself. Until then the replica may lack objects or hold old ones.",
     "queue_full": "Nothing is lost: the rest waits in Kafka. Raise the limit only if the workers are not busy.",
     "unacked_limit": "If the store keeps up, allow more with `restock config set apply.max_unacked N`.",
@@ -72,7 +76,7 @@ def _troubles(facts: Facts) -> Iterator[Finding]:
             continue
         # A worker of a newer release may know other causes.
         action = ACTIONS.get(trouble.cause, "Read the worker's log.")
-        concerns = None if trouble.cause in _OF_ALL_REPLICAS else replica
+        concerns = None if trouble.cause in (*_OF_ALL_REPLICAS, "capture_incomplete") else replica
         yield Finding(trouble.cause, "problem", trouble.since, trouble.detail, action, concerns)
 
 

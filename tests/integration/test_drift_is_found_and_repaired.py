@@ -33,6 +33,14 @@ def test_verify_counts_and_repairs_with_workers_and_without(system):
     assert "no type 'tiem'" in replica.run("verify", "--type", "tiem", code=2).stderr
 
 
+def test_verify_refuses_settings_that_no_worker_has_taken_up(system):
+    system.add_items([1])
+    replica = system.replica()
+    replica.start()
+    replica.configure(types={"item": {"table": "item", "version": "version", "exclude": ["name"]}})
+    assert "No worker has taken up item" in replica.run("verify", "--repair", code=2).stderr
+
+
 def test_a_repair_that_the_store_refuses_exits_with_1(system):
     replica = system.replica()
     assert replica.start().stop() == 0

@@ -29,3 +29,17 @@ def test_wait_passes_markers_and_waits_for_what_an_open_transaction_holds_back(s
     producer.abort_transaction(60)
     replica.wait()
     assert replica.objects().keys() == {"1", "3"}
+
+
+def test_publish_waits_for_its_own_changes_and_no_others(system, database_url):
+    replica = system.replica(store_url=database_url)
+    replica.start()
+    system.add_items([1])
+
+    never = replica.run("publish", "--type", "item", "--id", 2, "--op", "create", "--wait", "--timeout", 6, code=1)
+    assert "Waiting: " in never.stderr
+    replica.until(lambda: "item 2 is waiting" in replica.run("wait", "--timeout", 1, code=1).stderr)
+
+    replica.run("publish", "--type", "item", "--id", 1, "--wait")
+    assert replica.objects() == system.items()
+    assert replica.store("SELECT id FROM restock_waiting") == [("2",)]

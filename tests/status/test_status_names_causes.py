@@ -183,3 +183,18 @@ def test_a_broker_that_refuses_the_login_is_down_and_not_slow(system, kafka):
     assert finding["cause"] == "broker_down"
     assert "sasl.password" in finding["detail"]
     assert "not-the-password" not in finding["detail"]
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "postgresql", "mariadb"])
+def test_a_table_that_capture_has_not_been_installed_on(new_system, dialect):
+    system = new_system(dialect)
+    system.source("CREATE TABLE part (id INTEGER PRIMARY KEY, item_id INTEGER)")
+    replica = system.replica()
+    replica.run("capture", "install")
+    replica.configure(types={"item": {"table": "item", "children": {"parts": {"table": "part", "on": "item_id"}}}})
+    replica.start()
+    [finding] = naming(afar(system), ("capture_incomplete", None))["findings"]
+    assert finding["detail"] == "No trigger announces part."
+
+    replica.run("capture", "install")
+    naming(afar(system))
