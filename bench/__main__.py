@@ -16,10 +16,11 @@ from bench.report import Case, Results, plot, table
 from bench.workloads import Backlog
 from tests.servers import Kafka, Postgres
 
-PARTS = ("rates", "latency", "memory", "idle", "crowd", "others")
+PARTS = ("rates", "latency", "memory", "idle", "crowd", "disk", "others")
 OTHERS = ("publish_cost", "capture_cost", "index_lookup")
 PEERS = ("Quix", "FastStream")
 LIMIT = "Bare loop"
+DIGITS = {"cpu_seconds": 1, "batcher_cpu_seconds": 1, "megabytes": 0, "rows_read": 0}
 
 Job = tuple[Case, int, Callable[[], object]]
 """What is run, how many changes it moves, and the run itself."""
@@ -41,7 +42,8 @@ def rate_jobs(site: Site, size: int) -> Iterator[Job]:
     yield from drains(site.sqlite, Backlog("Avro", size), "Restock", *PEERS)
     yield from drains(site.sqlite, Backlog("hot", size), "Restock", *PEERS)
     # Plain Faust would take minutes at the full size.
-    yield from drains(site.sqlite, Backlog("JSON", size * 3 // 10), "Restock", "Faust")
+    for databases in (site.sqlite, site.postgres):
+        yield from drains(databases, Backlog("JSON", size * 3 // 10), "Restock", "Faust")
     for form in ("JSON", "packed"):
         yield from drains(site.sqlite, Backlog(form, size // 10), "Restock")
     yield (f"SQLite, {size // 10:,} fill", "Restock"), size // 10, partial(rates.fill, site, site.sqlite, size // 10)
@@ -57,7 +59,7 @@ def jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
 
 
 def single_jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
-    """Memory and waiting vary little from run to run, and take long, so these run once."""
+    """Memory, waiting and disk vary little from run to run, and take long, so these run once."""
     if "memory" in parts:
         for changes in (size // 2, size * 5):
             run = partial(rates.drain, site, site.sqlite, "Restock", Backlog("JSON", changes))
@@ -69,6 +71,13 @@ def single_jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
     if "crowd" in parts:
         run = partial(latency.beside_a_crowd, site, size // 5, 200, 10)
         yield (f"Beside {size // 5:,} waiting changes", "Restock"), 0, run
+    if "disk" in parts:
+        for databases, backlog in (
+            (site.sqlite, Backlog("JSON", size // 5)),
+            (site.postgres, Backlog("packed", size // 5)),
+        ):
+            run = partial(footprint.disk, site, databases, backlog)
+            yield (f"Disk, {databases.name}, {backlog.changes:,} {backlog.form}", "Restock"), 0, run
 
 
 def tables(results: Results, sizes: dict[Case, int]) -> tuple[str, dict[str, dict[str, float]]]:
@@ -79,12 +88,9 @@ def tables(results: Results, sizes: dict[Case, int]) -> tuple[str, dict[str, dic
             others.append((work, ", ".join(f"{name} {value:.4g}" for name, value in figures.items())))
             continue
         rate = by_work.setdefault(work, {})[who] = changes / (figures["seconds"] or 0)
-        optional = [figures.get(name) for name in ("cpu_seconds", "megabytes", "rows_read")]
-        shown = [
-            "" if value is None else f"{value:,.{digits}f}" for value, digits in zip(optional, (1, 0, 0), strict=True)
-        ]
+        shown = ["" if figures.get(name) is None else f"{figures[name]:,.{digits}f}" for name, digits in DIGITS.items()]
         drained.append((work, who, f"{rate:,.0f}", results.spread(work, who), *shown))
-    heads = ("Work", "Who", "Changes a second", "Seconds", "CPU seconds", "Peak MB", "Rows read")
+    heads = ("Work", "Who", "Changes a second", "Seconds", "CPU seconds", "In the batcher", "Peak MB", "Rows read")
     text = f"{table(heads, drained)}\n{table(('Work', 'Medians'), others)}"
     return text, {work: of_work for work, of_work in by_work.items() if len(of_work) > 1}
 
@@ -103,7 +109,9 @@ def main() -> None:
     results, sizes = Results(), {}
     with tempfile.TemporaryDirectory() as scratch, Kafka(full_speed=True) as kafka, Postgres(durable=True) as postgres:
         folder = Path(scratch)
-        site = Site(folder, kafka.bootstrap_servers, Databases(folder), Databases(folder, postgres))
+        site = Site(
+            folder, kafka.bootstrap_servers, kafka.folder / "data", Databases(folder), Databases(folder, postgres)
+        )
         # The broker's code is compiled as it runs, and the first contender must not pay for that.
         rates.drain(site, site.sqlite, "Restock", Backlog("JSON", options.size // 5))
         rounds = list(jobs(site, options.only, options.size)) * options.rounds
@@ -117,8 +125,9 @@ def main() -> None:
     (options.out / "tables.md").write_text(text)
     if compared:
         (options.out / "rates.svg").write_text(plot(compared))
-    for name in OTHERS if "others" in options.only else ():
-        subprocess.run([sys.executable, "-m", f"bench.{name}"], check=False)
+    others = OTHERS if "others" in options.only else ()
+    if failed := [name for name in others if subprocess.call([sys.executable, "-m", f"bench.{name}"])]:
+        raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ class Site:
 
     folder: Path
     brokers: str
+    kafka_logs: Path
     sqlite: Databases
     postgres: Databases
 
@@ -104,8 +105,8 @@ class Run:
         for worker in self.workers:
             worker.signal(signal.SIGCONT)
 
-    def cpu_seconds(self) -> float:
-        fields = (self._proc(worker, "stat").rpartition(")")[2].split() for worker in self.workers)
+    def cpu_seconds(self, workers: slice = slice(None)) -> float:
+        fields = (self._proc(worker, "stat").rpartition(")")[2].split() for worker in self.workers[workers])
         return sum(int(one[11]) + int(one[12]) for one in fields) / os.sysconf("SC_CLK_TCK")
 
     def peak_megabytes(self) -> float:

@@ -49,6 +49,12 @@ class Sql:
         found = self(f"SELECT id, version FROM restock_objects WHERE type = 'item' AND id IN ({listed})")
         return {int(object_id): version for object_id, version in found}
 
+    def size_in_bytes(self) -> int:
+        """Without the write-ahead log."""
+        if self.path:
+            return int(self("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0])
+        return int(self("SELECT pg_database_size(current_database())")[0][0])
+
     def close(self) -> None:
         self.connection.close()
 

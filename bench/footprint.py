@@ -1,4 +1,4 @@
-"""What a worker costs when it has nothing to do, and what `verify` holds in memory."""
+"""What a worker costs when it has nothing to do, what `verify` holds in memory, and what takes room on disk."""
 
 import json
 import subprocess
@@ -6,7 +6,11 @@ import sys
 import time
 
 from bench.contenders import Run, Site
+from bench.databases import Databases
+from bench.workloads import SPARE_ROWS, Backlog
+from restock_client import Publisher
 from tests.harness import environment
+from tests.waiting import eventually
 
 # A child's own peak includes what its parent held when it forked, so `verify` reports from inside.
 _VERIFY = """
@@ -40,3 +44,24 @@ def verify(site: Site, rows: int) -> dict[str, float]:
             raise SystemExit("verify did not check every object, so the run does not count.")
         kilobytes = int(done.stderr.partition("VmHWM:")[2].split()[0])
         return {"seconds": time.monotonic() - began, "megabytes": kilobytes / 1024}
+
+
+def disk(site: Site, databases: Databases, backlog: Backlog) -> dict[str, float]:
+    """Bytes for each change in the topics, and for each object and each waiting change in the store."""
+    count = backlog.changes
+    with Run(site, databases, databases.shared_source(count + SPARE_ROWS)) as run:
+        run.skip_the_fill()
+        run.start("Restock")
+        empty = run.store.size_in_bytes()
+        backlog.send(site.brokers, run.prefix)
+        run.replica.wait(600)
+        filled = run.store.size_in_bytes()
+        sizes = {
+            topic: sum(file.stat().st_size for file in site.kafka_logs.glob(f"{run.prefix}.{topic}-*/*.log"))
+            for topic in ("cache-messages", "batches")
+        }
+        with Publisher(site.brokers, prefix=run.prefix) as publisher:
+            publisher.publish_many("item", range(10**9, 10**9 + count), "create")
+        eventually(lambda: run.store("SELECT count(*) FROM restock_waiting")[0][0] >= count, 300, run.logs)
+        sizes |= {"object": filled - empty, "waiting": run.store.size_in_bytes() - filled}
+        return {f"{name} bytes": size / count for name, size in sizes.items()}

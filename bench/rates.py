@@ -8,11 +8,10 @@ from datetime import datetime
 from bench.contenders import ROLES, Run, Site
 from bench.databases import Databases, require_equal
 from bench.peers.job import BATCH_SIZE, Copier
-from bench.workloads import Backlog
+from bench.workloads import SPARE_ROWS, Backlog
 
-# The source's rows beyond the backlog's, among which are its last ids.
-_SPARE_ROWS = 100
 _PATIENCE_SECONDS = 900
+_BATCHER = slice(1)
 
 
 @dataclass
@@ -21,11 +20,12 @@ class Drained:
     cpu_seconds: float
     megabytes: float | None = None
     rows_read: int | None = None
+    batcher_cpu_seconds: float | None = None
 
 
 def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) -> Drained:
     """The contender joins its group and is frozen while the backlog is written. The clock starts as it thaws."""
-    source = databases.shared_source(backlog.objects + _SPARE_ROWS)
+    source = databases.shared_source(backlog.objects + SPARE_ROWS)
     with Run(site, databases, source) as run:
         if contender in ROLES:
             run.skip_the_fill()
@@ -33,12 +33,14 @@ def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) ->
         last_ids = backlog.last_ids
         with run.frozen():
             backlog.send(site.brokers, run.prefix)
-            cpu_before, began = run.cpu_seconds(), time.monotonic()
+            cpu_before, batcher_before, began = run.cpu_seconds(), run.cpu_seconds(_BATCHER), time.monotonic()
         while len(run.store.versions(last_ids)) < len(last_ids):
             if time.monotonic() > began + _PATIENCE_SECONDS or any(w.process.poll() for w in run.workers):
                 raise SystemExit(f"{contender} did not finish:\n{run.logs()}")
             time.sleep(0.02)
         drained = Drained(time.monotonic() - began, run.cpu_seconds() - cpu_before, run.peak_megabytes())
+        if len(run.workers) > 1:
+            drained.batcher_cpu_seconds = run.cpu_seconds(_BATCHER) - batcher_before
         require_equal(source, run.store, backlog.objects)
         if contender in ROLES:
             drained.rows_read = _rows_read(run)
@@ -47,7 +49,7 @@ def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) ->
 
 def fill(site: Site, databases: Databases, rows: int) -> Drained:
     """From the worker's `Running` to its `The first fill is complete`."""
-    source = databases.shared_source(rows + _SPARE_ROWS)
+    source = databases.shared_source(rows + SPARE_ROWS)
     with Run(site, databases, source) as run:
         worker = run.spawn_restock()
         began = worker.logged(r"(\S+) \[info +\] Running").group(1)
@@ -61,7 +63,7 @@ def fill(site: Site, databases: Databases, rows: int) -> Drained:
 
 def limit(databases: Databases, rows: int) -> Drained:
     """The peers' own read and write in a bare loop, in key order, with no Kafka."""
-    source, store = databases.shared_source(rows + _SPARE_ROWS), databases.store()
+    source, store = databases.shared_source(rows + SPARE_ROWS), databases.store()
     copier = Copier(source.url, store.url)
     cpu_before, began = time.process_time(), time.monotonic()
     for first in range(1, rows + 1, BATCH_SIZE):

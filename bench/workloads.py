@@ -14,6 +14,8 @@ from topics.placement import partition_of
 
 PARTITIONS = 6
 HOT_OBJECTS = 10_000
+# The source's rows beyond a backlog's, among which are its last ids.
+SPARE_ROWS = 100
 
 
 @dataclass(frozen=True)
