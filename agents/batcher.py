@@ -26,8 +26,8 @@ log = structlog.get_logger()
 
 # Changes for each object, past which a backlog is one of hot objects.
 _REPEATING = 1.2
-# Work on less than this takes a fraction of a millisecond, which is less than handing it to a thread.
-_SMALL_CHANGES = 200
+# So many plain changes take a few milliseconds. A thread would hold the GIL for as long, and cost half as much again.
+_ON_THE_LOOP = 4_000
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Batching:
         if lane.cursor is None:
             await self._place(lane)
             return []
-        letters = await self._take_in(read) if read.records else []
+        letters = await self._take_in(read)
         read.handled = len(read.records)
         settings = self._context.settings.batch
         closes_at = lane.state.window.closes_at(settings.delay_ms, settings.max_size)
@@ -111,17 +111,20 @@ class Batching:
 
     async def _take_in(self, read: Read[Filling]) -> list[Outgoing]:
         """Add the read's changes to the window. Returns the dead letters for the rest."""
-        lane, records = read.lane, read.records
-        if len(records) < _SMALL_CHANGES and (groups := self._intake.decode_singles(records)) is not None:
-            self._fill(lane.state, groups, records)
-            return []
+        lane, letters = read.lane, []
+        for start in range(0, len(read.records), _ON_THE_LOOP):
+            records = read.records[start : start + _ON_THE_LOOP]
+            if (groups := self._intake.decode_singles(records)) is not None:
+                self._fill(lane.state, groups, records)
+                await asyncio.sleep(0)
+            else:
+                letters += await asyncio.to_thread(self._decode_and_fill, lane, records)
+        return letters
 
-        def decode_and_fill() -> list[Outgoing]:
-            groups, letters = self._intake.decode(lane.place, lane.topic_id, records)
-            self._fill(lane.state, groups, records)
-            return letters
-
-        return await asyncio.to_thread(decode_and_fill)
+    def _decode_and_fill(self, lane: Lane[Filling], records: Sequence[Record]) -> list[Outgoing]:
+        groups, letters = self._intake.decode(lane.place, lane.topic_id, records)
+        self._fill(lane.state, groups, records)
+        return letters
 
     def _fill(self, filling: Filling, groups: list[Group], records: Sequence[Record]) -> None:
         now = now_ms()
@@ -138,7 +141,7 @@ class Batching:
         repeating = lane.state.changes > _REPEATING * lane.state.objects
         key = MORE_OF_THE_SAME if behind and repeating else None
         encode = partial(self._encode, lane, through, key)
-        records, sent = encode() if lane.state.changes < _SMALL_CHANGES else await asyncio.to_thread(encode)
+        records, sent = encode() if lane.state.changes <= _ON_THE_LOOP else await asyncio.to_thread(encode)
         await self._context.send(records)
         lane.state = Filling()
         return sent

@@ -35,8 +35,6 @@ class Intake:
 
     def decode(self, place: Place, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
         """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
-        if (groups := self.decode_singles(records)) is not None:
-            return groups, []
         decoded = self._decoder.decode_all(records)
         groups, rejected, letters = as_groups(decoded.messages, decoded.offsets), decoded.rejected, []
         for record, reason in rejected:

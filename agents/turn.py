@@ -19,7 +19,7 @@ from schemas.objects import Look
 from schemas.waiting import Entry, Refresh
 from topics.placement import partition_of, refreshes_of
 
-# A turn takes no further batch once it has this many objects.
+# A turn takes no batch that could bring it past this many objects, so that one look and one upsert serve it.
 TURN_OBJECTS = 5_000
 # Few enough that a batch that arrives meanwhile hardly waits.
 REFRESHES_PER_TURN = 2_000
@@ -100,13 +100,13 @@ class Turns:
     def _gather(
         self, plan: Plan, state: PartitionState, batches: Iterable[tuple[int, BatchMessage]], due_limit: int, now: int
     ) -> tuple[list[BatchMessage], int]:
-        applied = []
+        applied: list[BatchMessage] = []
         for offset, batch in batches:
             if offset >= state.position:
+                if applied and plan.size + batch.size > TURN_OBJECTS:
+                    break
                 plan.add_batch(offset, batch, state.partitions)
                 applied.append(batch)
-                if plan.size >= TURN_OBJECTS:
-                    break
         if state.has_refreshes:
             orders = self._store.errands.refreshes(state.number, REFRESHES_PER_TURN).items()
             # Placed again, because a scan may have ordered them before the partition count changed.

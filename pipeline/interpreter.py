@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import platform
-import sys
 
 _M_ARENA_MAX = -8
 
@@ -11,8 +10,6 @@ _M_ARENA_MAX = -8
 def tune_the_interpreter() -> None:
     # A read makes thousands of objects that die with it. Collecting after every 700 took a tenth of our time.
     gc.set_threshold(100_000)
-    # A thread back from a database waits this long for the GIL, while it holds the store's write lock.
-    sys.setswitchinterval(0.001)
     if platform.libc_ver()[0] == "glibc":
         # By default each thread keeps its own freed memory, which adds up to tens of megabytes.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
