@@ -25,14 +25,18 @@ def run_in_a_shell(script, folder, variables):
     env = environment(variables | {"RESTOCK_HTTP__PORT": port, "no_proxy": "localhost", "PATH": path})
     command = ["sh", "-ec", script.replace("localhost:6066", f"localhost:{port}")]
 
-    with subprocess.Popen(
-        command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as shell:
+    # A file, because a worker in the background would hold a pipe open.
+    output = folder / "printed.txt"
+    with (
+        output.open("w") as file,
+        subprocess.Popen(command, cwd=folder, env=env, stdout=file, start_new_session=True) as shell,
+    ):
         try:
-            printed = shell.communicate(timeout=180)[0]
+            shell.wait(timeout=180)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
 
+    printed = output.read_text()
     assert shell.returncode == 0, printed + "".join(log.read_text() for log in folder.glob("restock.log"))
     return printed

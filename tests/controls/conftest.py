@@ -52,8 +52,10 @@ class InnerWorker:
 
     def reads(self, stage):
         """From now on, each read's (size asked for, records returned)."""
-        seen, asked, stage = [], [0], self.stages[stage]
+        stage = self.stages[stage]
         room, got = stage.room, stage.got
+        # The poll that is under way has asked already.
+        seen, asked = [], [room()]
 
         def note_room():
             asked[0] = room()
