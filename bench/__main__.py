@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import footprint, latency, rates
-from bench.contenders import PEER_NAMES, Site, peer_python
+from bench.contenders import PEER_NAMES, TWICE, Site, peer_python
 from bench.databases import Databases
 from bench.report import Case, Results, plot, table
 from bench.workloads import Backlog
@@ -34,11 +34,10 @@ def rate_jobs(site: Site, size: int) -> Iterator[Job]:
 
     for databases in (site.sqlite, site.postgres):
         work = f"{databases.name}, {size:,}"
-        yield from drains(databases, Backlog("JSON", size), "Restock", *PEERS)
+        yield from drains(databases, Backlog("JSON", size), "Restock", *PEERS, f"Restock{TWICE}", f"FastStream{TWICE}")
         yield (f"{work} JSON", LIMIT), size, partial(rates.limit, databases, size)
         yield from drains(databases, Backlog("packed", size), "Restock")
         yield (f"{work} fill", "Restock"), size, partial(rates.fill, site, databases, size)
-    yield from drains(site.sqlite, Backlog("JSON", size), "Restock, 2 processes")
     yield from drains(site.sqlite, Backlog("Avro", size), "Restock", *PEERS)
     yield from drains(site.sqlite, Backlog("hot", size), "Restock", *PEERS)
     # Plain Faust would take minutes at the full size.
@@ -56,6 +55,8 @@ def jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
         for delay_ms in (400, 10):
             run = partial(latency.steady, site, site.sqlite, delay_ms, 5000, 10)
             yield (f"5,000 a second, batch.delay_ms = {delay_ms}", "Restock"), 0, run
+    if "idle" in parts:
+        yield ("Idle", "Restock"), 0, partial(footprint.idle, site, 20)
 
 
 def single_jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
@@ -66,8 +67,6 @@ def single_jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
             yield (f"Backlog of {changes:,}", "Restock"), changes, run
         for rows in (size // 10, size):
             yield (f"verify on {rows:,}", "Restock"), rows, partial(footprint.verify, site, rows)
-    if "idle" in parts:
-        yield ("Idle", "Restock"), 0, partial(footprint.idle, site, 20)
     if "crowd" in parts:
         run = partial(latency.beside_a_crowd, site, size // 5, 200, 10)
         yield (f"Beside {size // 5:,} waiting changes", "Restock"), 0, run

@@ -24,7 +24,8 @@ from topics.settings import KafkaSettings
 PEERS = Path(__file__).with_name("peers")
 ENVIRONMENTS = Path(__file__).parents[1] / ".cache" / "bench"
 PEER_NAMES = {"Faust": "faust", "Quix": "quix", "FastStream": "faststream"}
-ROLES = {"Restock": [()], "Restock, 2 processes": [("batcher", "relay"), ("applier", "retrier")]}
+TWICE = ", 2 processes"
+ROLES = {"Restock": [()], f"Restock{TWICE}": [("batcher", "relay"), ("applier", "retrier")]}
 
 
 @dataclass
@@ -87,15 +88,17 @@ class Run:
             self.replica.configure(kafka={"client": {"session.timeout.ms": 120_000}})
             for worker in [self.spawn_restock(*roles) for roles in ROLES[contender]]:
                 worker.ready()
-            groups = [names.batcher_group, names.applier_group("default")]
+            groups, members = [names.batcher_group, names.applier_group("default")], 1
         else:
-            name, groups = PEER_NAMES[contender], [self.prefix]
+            name, groups = PEER_NAMES[contender.removesuffix(TWICE)], [self.prefix]
+            members = 2 if contender.endswith(TWICE) else 1
             settings = {"BROKERS": self._site.brokers, "TOPIC": names.cache_messages, "GROUP": self.prefix}
             settings |= {"SOURCE": self._source.url, "STORE": self.store.url}
             command = [str(peer_python(name)), str(PEERS / f"with_{name}.py"), *(["worker"] if name == "faust" else [])]
-            self._spawn(command, {f"BENCH_{key}": value for key, value in settings.items()})
+            for _ in range(members):
+                self._spawn(command, {f"BENCH_{key}": value for key, value in settings.items()})
         for group in groups:
-            eventually(lambda group=group: self._owns_all(group), describe=self.logs)
+            eventually(lambda group=group: self._is_shared_out(group, members), describe=self.logs)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -121,12 +124,12 @@ class Run:
         self.workers.append(Worker(command, self._site.folder, environment(variables), log_path))
         return self.workers[-1]
 
-    def _owns_all(self, group: str) -> bool:
+    def _is_shared_out(self, group: str, among: int) -> bool:
         try:
             members = self._cluster.admin.describe_consumer_groups([group])[group].result().members
         except KafkaException:
             return False
-        return sum(len(member.assignment.topic_partitions) for member in members) >= PARTITIONS
+        return sum(len(member.assignment.topic_partitions) >= PARTITIONS // among for member in members) == among
 
     @staticmethod
     def _proc(worker: Worker, file: str) -> str:

@@ -39,7 +39,7 @@ def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) ->
                 raise SystemExit(f"{contender} did not finish:\n{run.logs()}")
             time.sleep(0.02)
         drained = Drained(time.monotonic() - began, run.cpu_seconds() - cpu_before, run.peak_megabytes())
-        if len(run.workers) > 1:
+        if len(ROLES.get(contender, ())) > 1:
             drained.batcher_cpu_seconds = run.cpu_seconds(_BATCHER) - batcher_before
         require_equal(source, run.store, backlog.objects)
         if contender in ROLES:
