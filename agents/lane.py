@@ -12,7 +12,7 @@ from topics.feed import Cursor, Place
 S = TypeVar("S")
 
 # Decoded, a megabyte of ids takes some tens of megabytes.
-_MAX_READ_BYTES = 1024 * 1024
+MAX_READ_BYTES = 1024 * 1024
 
 
 def size_of(records: Sequence[Record]) -> int:
@@ -68,8 +68,8 @@ class Lane(Generic[S]):
 
     def take(self, most: int) -> "Read[S]":
         count, size = len(self.records), self.bytes
-        if count > most or size > _MAX_READ_BYTES:
-            count = min(most, max(1, count * _MAX_READ_BYTES // max(size, _MAX_READ_BYTES)))
+        if count > most or size > MAX_READ_BYTES:
+            count = min(most, max(1, count * MAX_READ_BYTES // max(size, MAX_READ_BYTES)))
             size = size_of(self.records[:count])
         records, self.records = self.records[:count], self.records[count:]
         self.bytes -= size

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import faust
 
 from agents.context import Context
-from agents.lane import Lane, Read, S, size_of
+from agents.lane import MAX_READ_BYTES, Lane, Read, S, size_of
 from schemas.clock import now_ms
 from schemas.errors import BadData, Conflict, Outage
 from schemas.messages import Record
@@ -144,7 +144,9 @@ class Stage(Generic[S]):
         synchronous = self.limits.workers() == 0
         if self.draining or (synchronous and (self.queued.used or self.unacked.used)):
             return 0
-        fitting = -int(-self.bytes.room // self.mean_record_bytes)
+        # A lane takes one read at a time, so reading further ahead would only move the backlog into memory.
+        useful = max(0, (len(self.lanes) + 1) * MAX_READ_BYTES - self.bytes.used)
+        fitting = -int(-min(self.bytes.room, useful) // self.mean_record_bytes)
         return min(self.limits.read_size(), self.queued.room, fitting)
 
     def got(self, count: int) -> None:

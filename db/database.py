@@ -199,10 +199,8 @@ class Database:
         if self.dialect == "sqlite" and self.part == "store":
             # A power cut may undo the last commits, but their position goes with them.
             durability = ["journal_mode = WAL", "synchronous = NORMAL", "wal_autocheckpoint = 4000"]
-            return [
-                f"PRAGMA {one}"
-                for one in ("page_size = 8192", *durability, "secure_delete = FAST", "temp_store = MEMORY")
-            ]
+            # Not temp_store = MEMORY: an upsert of scattered objects would journal tens of megabytes there.
+            return [f"PRAGMA {one}" for one in ("page_size = 8192", *durability, "secure_delete = FAST")]
         return []
 
 

@@ -7,6 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from agents.intake import Intake
+from agents.lane import MAX_READ_BYTES
 from agents.rules.letters import alarms
 from schemas.clock import now_ms
 from schemas.messages import BatchMessage, Group
@@ -117,6 +118,17 @@ def test_a_worker_stops_reading_at_max_bytes(system, inner):
 
     until_reading_stops(stage)
     assert 20_000 <= stage.bytes.used < 22_000
+    finish(system, replica, gate)
+
+
+def test_a_worker_reads_no_further_ahead_than_its_lanes_can_use(system, inner):
+    replica = system.replica(kafka=ONE)
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(400))
+    send_batches(system, range(400), padding=10_000)
+
+    until_reading_stops(stage)
+    assert 2 * MAX_READ_BYTES <= stage.bytes.used < 2 * MAX_READ_BYTES + 20_000
     finish(system, replica, gate)
 
 

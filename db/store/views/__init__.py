@@ -61,12 +61,8 @@ class Views:
     @contextmanager
     def _building(self) -> Iterator[Connection]:
         if self._database.dialect == "sqlite":
-            # On a connection of its own, because the others keep in memory whatever an index has to sort.
-            with closing(Database("store", self._settings.url, self._settings.timeout_ms)) as own:
-                with own.connect() as connection:
-                    connection.exec_driver_sql("PRAGMA temp_store = FILE")
-                with own.transaction() as connection:
-                    yield connection
+            with self._database.transaction() as connection:
+                yield connection
             return
         # The right to build is a lock of this session, and ends with it.
         with closing(Database("store", self._settings.url, _BUILD_TIMEOUT_MS)) as own, own.connect() as connection:
