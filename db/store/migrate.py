@@ -65,6 +65,8 @@ def changing_tables(database: Database) -> Iterator[Connection]:
             raise Outage("store", f"{database}: another worker is changing the tables")
         try:
             yield connection
+            # This lock is not the transaction's, and its next holder must see what we wrote.
+            connection.exec_driver_sql("COMMIT")
         finally:
             if not connection.invalidated:
                 connection.exec_driver_sql(f"SELECT RELEASE_LOCK({name})")

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event
 
 from db.store.migrate import FORMATS, VERSION_TABLE, stored_format
 from db.store.tables import metadata
@@ -45,3 +46,16 @@ def test_workers_that_start_together_set_up_one_store(database_url):
     with forks.Manager() as manager, ProcessPoolExecutor(3, forks) as pool:
         outcomes = set(pool.map(set_up, [database_url] * 3, [manager.Barrier(3)] * 3))
     assert [found for found, _ in outcomes] == [FORMATS[-1]]
+
+
+def test_the_next_worker_to_get_the_lock_sees_what_the_last_one_wrote(mariadb_url):
+    seen = []
+    with closing(open_store(mariadb_url)) as first, closing(open_store(mariadb_url)) as second:
+
+        @event.listens_for(first.database.engine, "after_cursor_execute", named=True)
+        def look_once_the_lock_is_free(statement, **_):
+            if "RELEASE_LOCK" in statement:
+                seen.append(second.replica.identity())
+
+        identity = first.replica.establish("default", "topic", {0: 0}, {}, 0)
+    assert seen == [identity]
