@@ -33,7 +33,8 @@ class Sql:
         self.connection: Any = (
             sqlite3.connect(self.path, isolation_level=None, timeout=60, check_same_thread=False)
             if self.path
-            else psycopg.connect(url, autocommit=True)
+            # A plan prepared on the empty store would scan it whole at each poll, and take a core from the contender.
+            else psycopg.connect(url, autocommit=True, prepare_threshold=None)
         )
 
     def __call__(self, statement: str) -> list[Any]:
