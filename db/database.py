@@ -163,6 +163,8 @@ class Database:
     def _connect_psycopg(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
         connection = _ImpatientConnection.connect(*args, **{"client_encoding": "utf8", **options})
         connection.patience_seconds = self._timeout_ms / 1000 + _SERVER_HEAD_START_SECONDS
+        # A statement prepared on a small table goes on scanning it whole, and breaks when a column changes its type.
+        connection.prepare_threshold = None
         return connection
 
     def _prepare(self, raw: Any, _record: Any) -> None:

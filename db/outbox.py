@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import psycopg
 from msgspec import Struct
 from sqlalchemy import Connection
 
@@ -155,10 +154,6 @@ def _conditions(rows: Sequence[OutboxRow]) -> Iterator[str]:
 
 def _run(connection: Connection, sql: str) -> Sequence[Any]:
     driver = connection.connection.driver_connection
-    if isinstance(driver, psycopg.Connection):
-        # A plan kept from when the table was empty would scan all of a backlog for each page.
-        cursor = driver.execute(sql, prepare=False)
-        return cursor.fetchall() if cursor.description else []
     if isinstance(driver, sqlite3.Connection):
         return _run_sqlite(driver, sql)
     result = connection.exec_driver_sql(sql)

@@ -129,8 +129,7 @@ class PostgresqlSession(Session):
         return next((rows for (rows,) in self.fetch(sql, [self.qualified(schema, name)])), None)
 
     def _execute(self, sql: str, params: Sequence[Any] = ()) -> RawCursor[Row]:
-        # A prepared statement would break when a column changes its type.
-        return RawCursor(self.raw).execute(sql.encode(), params, prepare=False)
+        return RawCursor(self.raw).execute(sql.encode(), params)
 
 
 def _array(texts: Sequence[str]) -> str:

@@ -48,6 +48,7 @@ _json = msgspec.json.Encoder().encode
 
 def _upsert_postgresql(connection: Connection, look: Look, now: datetime) -> None:
     # Three JSON arrays: the driver has no value to adapt, and the server parses each document once.
+    # Not COPY: no time-out ends one that waits for its client, so a frozen worker would keep its locks.
     connection.exec_driver_sql(
         f"{_INSERT} SELECT %s, id, version::bigint, document, %s FROM ROWS FROM ("
         "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb), jsonb_array_elements(%s::jsonb)"

@@ -58,6 +58,15 @@ def test_a_refused_object_is_isolated_and_acknowledges_nothing(store, database_u
     assert names_in(store).keys() == numbered(100).keys() - refused.keys()
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_no_plan_is_kept_from_when_the_store_was_small(store):
+    for _ in range(20):
+        write(store, look_of({"1": "kept"}, absent=["2"]))
+
+    with store.database.connect() as connection:
+        assert connection.exec_driver_sql("SELECT statement FROM pg_prepared_statements").all() == []
+
+
 def test_a_nul_character_costs_at_most_its_own_object(store):
     names = numbered(1000) | {"500": "before\0after"}
     _, refused = store.partitions.write_apart(store.partitions.stamps(), look_of(names))
