@@ -36,6 +36,7 @@ def rate_jobs(site: Site, size: int) -> Iterator[Job]:
         work = f"{databases.name}, {size:,}"
         yield from drains(databases, Backlog("JSON", size), "Restock", *PEERS, f"Restock{TWICE}", f"FastStream{TWICE}")
         yield (f"{work} JSON", LIMIT), size, partial(rates.limit, databases, size)
+        yield from drains(databases, Backlog("updates", size), "Restock", "FastStream")
         yield from drains(databases, Backlog("packed", size), "Restock")
         yield (f"{work} fill", "Restock"), size, partial(rates.fill, site, databases, size)
     yield from drains(site.sqlite, Backlog("Avro", size), "Restock", *PEERS)

@@ -18,10 +18,8 @@ _CREATE = (
     "CREATE TABLE item (id {integer} PRIMARY KEY, version BIGINT NOT NULL, name TEXT NOT NULL,"
     " email TEXT NOT NULL, balance BIGINT NOT NULL)"
 )
-_ADD = (
-    "WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
-    " INSERT INTO item SELECT i, 1, 'Customer number ' || i, 'customer' || i || '@example.com', i % 99991 FROM n"
-)
+_NUMBERS = "WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
+_NAME, _EMAIL, _BALANCE = "'Customer number ' || i", "'customer' || i || '@example.com'", "i % 99991"
 
 
 class Sql:
@@ -42,7 +40,19 @@ class Sql:
         return list(cursor.fetchall()) if cursor.description else []
 
     def add_items(self, first: int, last: int) -> None:
-        self(_ADD.format(first=first, last=last))
+        numbers = _NUMBERS.format(first=first, last=last)
+        self(f"{numbers} INSERT INTO item SELECT i, 1, {_NAME}, {_EMAIL}, {_BALANCE} FROM n")
+
+    def add_outdated_objects(self, last: int) -> None:
+        """Into a store: items 1 to `last`, one version behind the source."""
+        build = "json_object" if self.path else "jsonb_build_object"
+        document = f"{build}('id', i, 'version', 0, 'name', {_NAME}, 'email', {_EMAIL}, 'balance', {_BALANCE})"
+        self(
+            f"{_NUMBERS.format(first=1, last=last)} INSERT INTO restock_objects"
+            f" SELECT 'item', CAST(i AS TEXT), 0, {document}, '2000-01-01 00:00:00.000000' FROM n"
+        )
+        for statement in ["PRAGMA wal_checkpoint(TRUNCATE)"] if self.path else ["VACUUM ANALYZE", "CHECKPOINT"]:
+            self(statement)
 
     def versions(self, ids: Sequence[int]) -> dict[int, int]:
         """Of those objects that this store has."""

@@ -29,6 +29,8 @@ def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) ->
     with Run(site, databases, source) as run:
         if contender in ROLES:
             run.skip_the_fill()
+        if backlog.form == "updates":
+            run.store.add_outdated_objects(backlog.objects)
         run.start(contender)
         last_ids = backlog.last_ids
         with run.frozen():

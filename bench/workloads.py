@@ -20,7 +20,7 @@ SPARE_ROWS = 100
 
 @dataclass(frozen=True)
 class Backlog:
-    form: Literal["JSON", "Avro", "packed", "hot"]
+    form: Literal["JSON", "Avro", "packed", "hot", "updates"]
     changes: int
 
     @property
