@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from operator import itemgetter
+from typing import Any
 
 from agents.rules.merge import merge
 from schemas.groups import Groups, part_of
@@ -95,9 +96,17 @@ def _each_once(group: Group) -> Group:
     offsets = dict(zip(group.ids, group.offsets, strict=True))
     if len(offsets) == len(group.ids):
         return group
-    highest = dict(sorted(zip(group.ids, group.versions, strict=False), key=itemgetter(1)))
-    versions = list(map(highest.__getitem__, offsets)) if highest else []
+    versions = _highest(group.ids, group.versions) if group.versions else []
     return Group(group.type, group.op, group.committed, group.watch, list(offsets), versions, list(offsets.values()))
+
+
+def _highest(ids: list[str], versions: list[Any]) -> list[int | None]:
+    """For each id, in the order of their first changes."""
+    highest: dict[str, Any] = {}
+    for object_id, version in zip(ids, versions, strict=True):
+        if version >= highest.get(object_id, version):
+            highest[object_id] = version
+    return list(highest.values())
 
 
 def _merged_in_order(groups: list[Group], ids: set[str]) -> dict[str, Change]:

@@ -34,7 +34,7 @@ class _OneChange(Struct, gc=False, forbid_unknown_fields=True):
 
 
 _decode = msgspec.json.Decoder(_OneChange).decode
-_kind, _version = attrgetter("type", "op", "committed"), attrgetter("version")
+_kind = attrgetter("type", "op", "committed")
 
 
 def json_columns(values: Sequence[Any]) -> Columns | None:
@@ -46,7 +46,16 @@ def json_columns(values: Sequence[Any]) -> Columns | None:
     except (TypeError, ValueError):
         return None
     ids = [f"{change.id}" for change in changes]
-    return None if "\0" in "".join(ids) else Columns(list(map(_kind, changes)), ids, list(map(_version, changes)))
+    return None if "\0" in "".join(ids) else Columns(_kinds(changes), ids, [change.version for change in changes])
+
+
+def _kinds(changes: list[_OneChange]) -> list[Kind]:
+    # Most reads are of one kind, and comparing costs a quarter of making a tuple.
+    type_name, op, committed = first = _kind(changes[0])
+    return [
+        first if one.type == type_name and one.op == op and one.committed is committed else _kind(one)
+        for one in changes
+    ]
 
 
 def grouped(columns: Columns, offsets: list[int], type_names: Collection[str]) -> list[Group] | None:
