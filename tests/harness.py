@@ -168,6 +168,10 @@ class Replica:
             session.close()
         assert waiting_for is None, f"{waiting_for}\n{self.logs()}"
 
+    def cancel_second_scan(self):
+        """Call it once filled. With few retries the scan can come at any moment, and repair what a test set up."""
+        self.store("DELETE FROM restock_scans")
+
     def objects(self, type_name="item"):
         """Every document of a type by id, read with plain SQL."""
         rows = self.store("SELECT id, document FROM restock_objects WHERE type = :type", {"type": type_name})

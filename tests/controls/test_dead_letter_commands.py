@@ -25,6 +25,8 @@ def test_letters_are_listed_shown_replayed_and_discarded(system, inner):
     east, west = system.replica("east", **IMPATIENT), system.replica("west", **IMPATIENT)
     worker = inner(east)
     inner(west, "applier")
+    east.cancel_second_scan()
+    west.cancel_second_scan()
     assert east.json("dlq", "list") == []
     assert "No open dead letters" in east.run("dlq", "list").stdout
     system.announce({"ids": [1, 2, 3], "op": "create"})

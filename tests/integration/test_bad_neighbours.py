@@ -44,6 +44,7 @@ def test_a_null_record_is_skipped_and_an_unreadable_one_is_one_dead_letter_throu
 def test_input_past_a_limit_is_a_dead_letter_that_names_the_limit(system):
     replica = system.replica(kafka=ONE_PARTITION, retry={"attempts": 0})
     replica.start()
+    replica.cancel_second_scan()
     system.add_items([1, 3])
     system.add_items([2], name="x" * MAX_DOCUMENT_BYTES)
 
@@ -94,6 +95,8 @@ def test_only_the_replica_whose_store_refuses_an_object_retries_it_and_its_recor
     a, b = (system.replica(name, retry={"interval_ms": 1}) for name in "ab")
     for worker in [a.spawn(), b.spawn("applier", "retrier")]:
         worker.ready()
+    a.cancel_second_scan()
+    b.cancel_second_scan()
     refuse_13(a, f"first error {'x' * 200_000}")
     b.store("CREATE TABLE written (id)")
     for event in ("INSERT", "UPDATE"):
@@ -128,6 +131,7 @@ def test_only_the_replica_whose_store_refuses_an_object_retries_it_and_its_recor
 def test_a_nul_character_that_postgresql_refuses_is_a_dead_letter_alone(system, postgres_url):
     replica = system.replica(store_url=postgres_url, retry={"attempts": 0})
     replica.start()
+    replica.cancel_second_scan()
     system.add_items(range(1000))
     system.source("UPDATE item SET name = :name WHERE id = 500", {"name": "before\0after"})
 

@@ -14,6 +14,7 @@ SCRIPT = "<script>window.ran = true</script><img src=x onerror='window.ran = tru
 def test_an_operator_reads_the_finding_resolves_the_dead_letters_and_changes_a_setting(system, open_page):
     replica = system.replica(http={"token": "sesame"}, **IMPATIENT)
     worker = replica.start()
+    replica.cancel_second_scan()
     system.announce(*({"id": id_, "op": "create"} for id_ in (1, 2, 3)))
     system.produce((None, SCRIPT))
     system.announce({"type": "item", "id": SCRIPT, "op": "create"})
