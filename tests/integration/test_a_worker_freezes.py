@@ -88,6 +88,7 @@ def limit_retry_records(system, size):
 def test_the_write_and_the_retry_record_both_fail_on_the_fifth_of_nine(system):
     replica = system.replica(retry={"interval_ms": 200}, kafka={"client": SHORT_SESSION})
     worker = replica.start()
+    replica.cancel_second_scan()
     limit_retry_records(system, 20)
     replica.store(
         "CREATE TRIGGER refuse BEFORE INSERT ON restock_objects WHEN NEW.id = '5' BEGIN SELECT RAISE(ABORT, 'no'); END"
