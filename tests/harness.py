@@ -219,6 +219,18 @@ class System:
     def topic(self, queue):
         return f"{self.prefix}.{queue}"
 
+    def cluster(self):
+        from topics.cluster import Cluster
+        from topics.settings import KafkaSettings
+
+        return Cluster(KafkaSettings(bootstrap_servers=self.bootstrap_servers, prefix=self.prefix), timeout=30)
+
+    def create_topic(self, queue, partitions=2, config=None):
+        """Returns once the broker serves it."""
+        from topics.catalogue import TopicSpec
+
+        self.cluster().create([TopicSpec(self.topic(queue), partitions, config or {})])
+
     def announce(self, *changes):
         """Each change as one JSON record. The type defaults to `item`."""
         messages = [{"type": "item"} | change for change in changes]
@@ -238,11 +250,9 @@ class System:
 
     def records(self, queue):
         """Everything in one of our topics, as Kafka's records."""
-        from topics.cluster import Cluster
-        from topics.settings import KafkaSettings
         from topics.tail import Tail
 
-        cluster = Cluster(KafkaSettings(bootstrap_servers=self.bootstrap_servers, prefix=self.prefix), timeout=30)
+        cluster = self.cluster()
         partitions = range(cluster.layout()[self.topic(queue)].partitions)
         with Tail(cluster, self.topic(queue), dict.fromkeys(partitions)) as tail:
             return list(tail.to_end())

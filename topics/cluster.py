@@ -1,5 +1,6 @@
 """Questions to the brokers: which topics exist, where their logs begin and end, and how far a group is."""
 
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from topics.clients import Clients, Settling
 from topics.settings import KafkaSettings
 
 T = TypeVar("T")
+
+_SPREAD_SECONDS = 20.0
 
 
 class Topic(NamedTuple):
@@ -58,16 +61,7 @@ class Cluster:
 
     def layout(self) -> Layout:
         """Those of our topics, and of the extra ones, that exist."""
-        names = list(dict.fromkeys([*(spec.name for spec in self.names.specs()), *self.names.inputs]))
-        with self.asking():
-            if self.is_embedded():
-                return {name: self._embedded_topic(name) for name in names}
-            found = {}
-            described = self.admin.describe_topics(TopicCollection(names), request_timeout=self.timeout)
-            for name, answer in described.items():
-                if topic := _unless(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
-                    found[name] = Topic(str(topic.topic_id), len(topic.partitions))
-            return found
+        return self._describe(list(dict.fromkeys([*(spec.name for spec in self.names.specs()), *self.names.inputs])))
 
     def ensure_topics(self) -> Layout:
         """The layout, once all our topics exist. Missing ones are created, or refused if we may not."""
@@ -78,18 +72,24 @@ class Cluster:
                     f"kafka.create_topics is false, and {', '.join(spec.name for spec in missing)} must be created. "
                     "`restock topics plan` lists what is needed, and `restock topics create` creates it."
                 )
-            self.create(missing)
-            layout = self.layout()
-            if late := [spec.name for spec in missing if spec.name not in layout]:
-                raise Settling("broker", f"{late[0]} is still being created")
+            layout |= self.create(missing)
         return layout
 
-    def create(self, specs: Iterable[TopicSpec]) -> None:
+    def create(self, specs: Iterable[TopicSpec]) -> Layout:
+        """Returns once the topics can be used: Kafka confirms a topic before its brokers have heard of it."""
         copies = self.settings.replication_factor or -1
         topics = [NewTopic(spec.name, spec.partitions, copies, config=spec.config) for spec in specs]
         with self.asking():
             for answer in self.admin.create_topics(topics, request_timeout=self.timeout * 3).values():
                 _unless(answer, KafkaError.TOPIC_ALREADY_EXISTS)
+        deadline = time.monotonic() + _SPREAD_SECONDS
+        while True:
+            try:
+                return self._served([topic.topic for topic in topics])
+            except Settling:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.05)
 
     def beginnings(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -150,6 +150,26 @@ class Cluster:
         # Serves the callbacks, or librdkafka would queue errors and log lines for ever.
         self.admin.poll(0)
         self.clients.note_success()
+
+    def _describe(self, names: list[str]) -> Layout:
+        with self.asking():
+            if self.is_embedded():
+                return {name: self._embedded_topic(name) for name in names}
+            found = {}
+            described = self.admin.describe_topics(TopicCollection(names), request_timeout=self.timeout)
+            for name, answer in described.items():
+                if topic := _unless(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                    found[name] = Topic(str(topic.topic_id), len(topic.partitions))
+            return found
+
+    def _served(self, names: list[str]) -> Layout:
+        """Raises Settling unless a leader answers for every partition of these topics."""
+        found = self._describe(names)
+        for name in names:
+            if name not in found:
+                raise Settling("broker", f"{name} is still being created. Try again in a moment.")
+            self.ends(name, range(found[name].partitions))
+        return found
 
     def _embedded_topic(self, name: str) -> Topic:
         metadata = self.admin.list_topics(name, timeout=self.timeout)

@@ -1,4 +1,3 @@
-import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,9 +10,6 @@ if TYPE_CHECKING:
     from topics.plan import Difference
 
 app = typer.Typer(help="The topics, groups and ACLs that Restock needs.", no_args_is_help=True)
-
-# A broker that has not yet heard of a new topic would call it missing.
-_SPREAD_SECONDS = 10.0
 
 
 @app.command()
@@ -61,9 +57,6 @@ def create(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     missing = {spec.name: spec for spec in cluster.names.specs() if spec.name not in existing}
     if missing:
         cluster.create(missing.values())
-    deadline = time.monotonic() + _SPREAD_SECONDS
-    while missing.keys() - cluster.layout().keys() and time.monotonic() < deadline:
-        time.sleep(0.1)
     if not as_json:
         print("\n".join(f"Created {name}." for name in missing) or "Every topic exists already.", flush=True)
     found = differences(cluster)

@@ -5,7 +5,6 @@ import json
 import pytest
 from confluent_kafka.admin import ConfigResource
 
-from topics.catalogue import TopicSpec
 from topics.cluster import Cluster
 from topics.settings import KafkaSettings
 
@@ -104,7 +103,7 @@ def test_a_worker_makes_topics_as_its_settings_say_and_at_warning_level_logs_onl
     replica.configure(kafka={"extra_topics": [system.topic("extra")]})
     system.add_items([1])
     cluster = Cluster(KafkaSettings(bootstrap_servers=system.bootstrap_servers, prefix=system.prefix), timeout=30)
-    cluster.create([TopicSpec(system.topic("extra"), 1, {})])
+    system.create_topic("extra", 1)
     worker = replica.spawn()
     replica.wait()
     system.add_items([2])

@@ -1,13 +1,10 @@
-from confluent_kafka.admin import AdminClient, NewTopic
-
 from tests.formats.samples import as_bytes, event
 
 TOPIC = "public.item"
 
 
 def test_a_placeholder_gives_the_true_value_and_an_id_in_the_record_key_deletes(system):
-    admin = AdminClient({"bootstrap.servers": system.bootstrap_servers})
-    admin.create_topics([NewTopic(system.topic(TOPIC), 1)])[system.topic(TOPIC)].result()
+    system.create_topic(TOPIC, 1)
     system.add_items([1, 2, 3])
     replica = system.replica(kafka={"extra_topics": [system.topic(TOPIC)]})
     replica.start()

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from confluent_kafka.admin import AdminClient, NewTopic
 
 from pipeline.change_files.spool import CHANGES_PER_CHUNK
 from schemas.single_object import CACHE_MESSAGE
@@ -37,9 +36,7 @@ def test_a_long_file_arrives_whole(system, tmp_path):
 
 
 def test_what_the_broker_refuses_is_not_reported_as_sent(system):
-    admin = AdminClient({"bootstrap.servers": system.bootstrap_servers})
-    tiny = NewTopic(system.topic("cache-messages"), 2, config={"max.message.bytes": "10"})
-    admin.create_topics([tiny])[tiny.topic].result()
+    system.create_topic("cache-messages", config={"max.message.bytes": "10"})
     done = system.replica().run("publish", "--type", "item", "--id", 1, code=1)
     assert done.stdout == "Sent 0 changes.\n"
     assert "confirmed the first 0 of 1 change" in done.stderr

@@ -7,7 +7,7 @@ from functools import cache
 from threading import Event, Thread
 
 from confluent_kafka import OFFSET_END, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
 
 from tests.waiting import eventually
 
@@ -116,10 +116,10 @@ def expire(system, queue):
 
 
 def delete_topic(system, queue):
-    finish(admin(system).delete_topics([system.topic(queue)]))
+    cluster, name = system.cluster(), system.topic(queue)
+    old = cluster.layout()[name]
+    finish(admin(system).delete_topics([name]))
+    # The broker hears of it later, and a worker may create the topic again at once.
+    eventually(lambda: cluster.layout().get(name) != old)
     # An idempotent producer, or one that remembers the leaders' epochs, is of no use with the new topic.
     system._producer = None
-
-
-def create_topic(system, queue, partitions=2):
-    finish(admin(system).create_topics([NewTopic(system.topic(queue), partitions)]))

@@ -3,8 +3,6 @@
 import json
 import random
 
-from confluent_kafka.admin import AdminClient, NewTopic
-
 from schemas.limits import MAX_DOCUMENT_BYTES, MAX_ID_CHARS, MAX_IDS_PER_MESSAGE, MAX_NESTING
 from schemas.single_object import DEAD_LETTER, RETRY_MESSAGE
 
@@ -66,9 +64,7 @@ def test_input_past_a_limit_is_a_dead_letter_that_names_the_limit(system):
 
 
 def test_a_dead_letter_is_cut_down_to_fit_a_small_topic(system):
-    admin = AdminClient({"bootstrap.servers": system.bootstrap_servers})
-    small = NewTopic(system.topic("dead-letters"), 1, config={"max.message.bytes": "8000", "cleanup.policy": "compact"})
-    admin.create_topics([small])[small.topic].result()
+    system.create_topic("dead-letters", 1, {"max.message.bytes": "8000", "cleanup.policy": "compact"})
     replica = system.replica(kafka=ONE_PARTITION)
     replica.start()
     system.add_items([1])

@@ -67,7 +67,6 @@ def cluster(system):
     )
     cluster = Cluster(settings, timeout=30)
     cluster.create(spec for spec in cluster.names.specs() if spec.name == cluster.names.batches)
-    eventually(lambda: cluster.names.batches in cluster.layout())
     return cluster
 
 

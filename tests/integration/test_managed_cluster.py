@@ -6,7 +6,6 @@ from confluent_kafka.admin import (
     AclOperation,
     AclPermissionType,
     AdminClient,
-    NewTopic,
     ResourcePatternType,
     ResourceType,
 )
@@ -71,11 +70,10 @@ def test_topics_are_made_only_on_request_when_create_topics_is_false(system, kaf
     follows_a_change(system, replica)
 
 
-def test_differences_are_reported_and_left_alone(system, kafka):
+def test_differences_are_reported_and_left_alone(system):
     wrong = {"cleanup.policy": "compact", "retention.ms": "1000", "retention.bytes": "5", "max.message.bytes": "9000"}
-    admin, batches = AdminClient({"bootstrap.servers": kafka.bootstrap_servers}), system.topic("batches")
-    admin.create_topics([NewTopic(batches, 3, config=wrong)])[batches].result(30)
-    eventually(lambda: batches in admin.list_topics(timeout=30).topics)
+    batches = system.topic("batches")
+    system.create_topic("batches", 3, wrong)
     replica = system.replica(kafka={"extra_topics": [system.topic("debezium")]})
 
     report = replica.json("topics", "create")

@@ -8,7 +8,6 @@ from tests.integration.mishaps import (
     assert_catches_up,
     assert_follows,
     change_items,
-    create_topic,
     delete_topic,
     expire,
     finish,
@@ -87,7 +86,7 @@ def test_a_topic_is_created_again_with_fewer_partitions_while_no_worker_runs(sys
     assert worker.stop() == 0
     change_items(system)
     delete_topic(system, queue)
-    create_topic(system, queue, partitions=1)
+    system.create_topic(queue, partitions=1)
     # The new log grows past the old offsets, so that they look valid.
     system.announce(*[{"id": 1}] * 20)
 
@@ -103,7 +102,7 @@ def test_a_worker_that_may_not_create_topics_waits_for_one_that_was_deleted(syst
     change_items(system)
     delete_topic(system, "batches")
     worker.logged("broker_down.*restock topics create")
-    create_topic(system, "batches")
+    system.create_topic("batches")
     assert_catches_up(system, replica)
 
 
