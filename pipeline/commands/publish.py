@@ -20,10 +20,12 @@ Operation = StrEnum("Operation", "create update delete refresh resync")
 
 def publish(
     file: Annotated[Path | None, typer.Argument(help="JSON Lines or CSV. [default: standard input]")] = None,
-    type_name: Annotated[str | None, Option("--type", help="The type, for lines that name none.")] = None,
+    type_name: Annotated[
+        str | None, Option("--type", metavar="TYPE", help="The type, for lines that name none.")
+    ] = None,
     ids: Annotated[
         list[str] | None,
-        Option("--id", help="Announce this object instead of reading a file; may be repeated."),
+        Option("--id", metavar="ID", help="Announce this object instead of reading a file; may be repeated."),
     ] = None,
     op: Annotated[Operation | None, Option(case_sensitive=False, help="[default: refresh]")] = None,
     version: Annotated[
@@ -31,11 +33,12 @@ def publish(
     ] = None,
     committed: Annotated[bool, Option("--committed", help="The changes have been committed.")] = False,
     id_columns: Annotated[
-        list[str] | None, Option("--id-column", help="The CSV column with the id; repeat for a composite key.")
+        list[str] | None,
+        Option("--id-column", metavar="COLUMN", help="The CSV column with the id; repeat for a composite key."),
     ] = None,
     no_header: Annotated[bool, Option("--no-header", help="Each line is an id.")] = False,
     verbatim: Annotated[bool, Option("--verbatim", help="Take CSV ids exactly as written.")] = False,
-    encoding: Annotated[str, Option(help="The input's text encoding.")] = "utf-8",
+    encoding: Annotated[str, Option(metavar="NAME", help="The input's text encoding.")] = "utf-8",
     skip_bad: Annotated[bool, Option("--skip-bad", help="Send the good lines although some are bad.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the changes as JSON Lines; send none.")] = False,
     wait: Annotated[bool, Option("--wait", help="Return once this replica has settled them.")] = False,

@@ -15,7 +15,10 @@ class RoleName(StrEnum):
 
 
 def run(
-    role: Annotated[list[RoleName] | None, typer.Option(help="Run only this agent; may be repeated.")] = None,
+    role: Annotated[
+        list[RoleName] | None,
+        typer.Option("--role", metavar="ROLE", help=f"Run only this agent: {', '.join(RoleName)}. May be repeated."),
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Run the agents. Makes the topics and tables, and fills a new replica."""

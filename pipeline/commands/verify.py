@@ -7,7 +7,9 @@ from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, pr
 
 def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Mend what differs, and exit 0 if that worked.")] = False,
-    type_names: Annotated[list[str] | None, typer.Option("--type", help="Only this type; may be repeated.")] = None,
+    type_names: Annotated[
+        list[str] | None, typer.Option("--type", metavar="TYPE", help="Only this type; may be repeated.")
+    ] = None,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
