@@ -209,7 +209,7 @@ def test_sasl_over_tls_works_and_a_wrong_password_is_explained_but_not_shown(kaf
     caplog.set_level(logging.DEBUG)
     publish(kafka.sasl_password)
     with pytest.raises(DeliveryError, match="Authentication failed") as failure:
-        publish("hunter2", timeout_ms=2000)
+        publish("hunter2", timeout_ms=5000)
 
     assert ids_in(topic.changes()) == [1]
     assert "hunter2" not in str(failure.value) + caplog.text

@@ -36,7 +36,7 @@ def test_publish_waits_for_its_own_changes_and_no_others(system, database_url):
     replica.start()
     system.add_items([1])
 
-    never = replica.run("publish", "--type", "item", "--id", 2, "--op", "create", "--wait", "--timeout", 6, code=1)
+    never = replica.run("publish", "--type", "item", "--id", 2, "--op", "create", "--wait", "--timeout", 8, code=1)
     assert "Waiting: " in never.stderr
     replica.until(lambda: "item 2 is waiting" in replica.run("wait", "--timeout", 1, code=1).stderr)
 

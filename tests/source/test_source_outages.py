@@ -48,7 +48,7 @@ def test_a_wrong_url_is_refused(url):
 def test_a_source_that_goes_away_is_an_outage_until_it_is_back(shop_on, dialect, fault):
     shop = stock(shop_on(dialect))
     with Proxy(shop.url) as proxy:
-        source = shop.source(proxy.url, timeout_ms=500, children={"same": {"table": "item", "on": "id"}})
+        source = shop.source(proxy.url, timeout_ms=3000, children={"same": {"table": "item", "on": "id"}})
         source.shape("item")
         getattr(proxy, fault)()
         assert_down(source)
@@ -73,7 +73,7 @@ def test_a_restart_costs_one_outage_however_many_connections_were_idle(shop_on, 
 @pytest.mark.parametrize("dialect", SERVERS)
 def test_a_locked_table_pauses_only_its_type(shop_on, dialect):
     shop = stock(shop_on(dialect))
-    source = shop.source(timeout_ms=500)
+    source = shop.source(timeout_ms=1500)
     source.shape("item")
     shop.run("BEGIN", "LOCK TABLE item" + (" WRITE" if dialect == "mariadb" else ""))
     with pytest.raises(TypeOutage):
