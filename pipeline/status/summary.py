@@ -64,6 +64,9 @@ def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]
         state = "resyncing" if store and store.filled else "filling"
     elif staleness_ms >= LATE_MS:
         state = "behind"
+    elif store is None:
+        # A worker's first heartbeats say nothing of its store, which may be empty.
+        state = "unknown"
     return Replica(
         name=name,
         state=state,

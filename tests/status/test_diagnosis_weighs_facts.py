@@ -59,6 +59,10 @@ def test_a_worker_that_has_gone_silent_is_no_consumer_since_its_last_heartbeat()
     assert (finding.cause, finding.replica, finding.since) == ("no_consumer", "a", silent.at)
 
 
+def test_a_replica_is_not_called_current_until_a_worker_has_reported_on_its_store():
+    assert [one.state for one in report(worker(store=None), worker("b")).replicas] == ["unknown", "current"]
+
+
 def test_one_replicas_outage_does_not_excuse_another():
     found = report(worker(), worker("b", troubles=[Trouble("store_down", "full", 5)]), applier=LATE)
     assert [(one.cause, one.replica) for one in found.findings] == [("store_down", "b"), ("slow_consumer", "a")]

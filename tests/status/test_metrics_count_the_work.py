@@ -1,7 +1,7 @@
 """/metrics holds what the catalogue says, with the figures of the work that was done."""
 
 from pipeline.metrics.catalogue import Metric
-from tests.status.watching import metric, naming, replica_in, scrape, status_when
+from tests.status.watching import metric, replica_in, scrape, status_when, until_current
 
 
 def test_a_worker_serves_the_whole_catalogue_with_true_counts(system):
@@ -50,7 +50,7 @@ def test_status_and_metrics_work_on_the_embedded_broker_and_show_drift(new_syste
     system.source("CREATE TABLE restock_outbox (unreadable INTEGER)")
     replica = system.replica()
     worker = replica.start("batcher", "applier")
-    assert replica_in(naming(replica))["state"] == "current"
+    until_current(replica)
     replica.until(lambda: metric(worker, "restock_healthy") == 1)
 
     system.source("DROP TABLE restock_outbox")

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.harness import ITEM_TYPES
+from tests.integration.mishaps import CREATE_GATE, GATED
 from tests.servers.proxy import KafkaProxy, Proxy
 from tests.status.watching import (
     afar,
@@ -16,6 +16,7 @@ from tests.status.watching import (
     status,
     status_when,
     trickle,
+    until_current,
 )
 
 STALENESS = "restock_replica_staleness_seconds"
@@ -27,7 +28,7 @@ def test_a_healthy_system_has_no_findings_until_its_workers_go(system):
     assert causes(status(remote)) == {("no_consumer", None)}
     replica.run("capture", "install")
     batcher, applier = replica.spawn("batcher", "relay"), replica.start("applier", "retrier")
-    idle = status_when(remote, lambda report: not report["findings"] and replica_in(report)["waiting"] == 0)
+    idle = until_current(remote)
     assert replica_in(idle) == {
         **{"name": "default", "state": "current", "workers": 1, "backlog": 0, "staleness_seconds": 0},
         **{"catch_up_seconds": 0, "waiting": 0, "retrying": 0, "dead_letters": 0, "drift": 0},
@@ -114,7 +115,7 @@ def test_a_database_that_is_down_is_named_and_staleness_rises(new_system, new_da
     with Proxy(system.source.url if part == "source" else new_database("postgresql")) as proxy:
         replica = system.replica(**{part: {"url": proxy.url}})
         worker, remote = replica.start(), afar(system)
-        naming(remote)
+        until_current(remote)
         getattr(proxy, fault)()
         system.announce({"id": 1})
         # With the database's address, status finds out for itself; without it, from the workers.
@@ -159,16 +160,19 @@ def test_a_broker_that_accepts_connections_and_never_answers_is_slow(system):
 def test_a_resync_is_a_notice_and_workers_that_disagree_are_a_problem(new_system):
     system = new_system("postgresql")
     system.add_items(range(1, 11))
-    replica, remote = system.replica(), afar(system)
+    # Not a lock on the table, which is soon reported as an outage.
+    system.source(CREATE_GATE)
+    types = {"item": {"query": GATED, "key": "id"}}
+    replica, remote = system.replica(types=types, source={"timeout_ms": 600_000}), afar(system)
     replica.start()
-    naming(remote)
-    with system.source.transaction() as run:
-        run("LOCK TABLE item")
+    until_current(remote)
+    with system.source.transaction() as gate:
+        gate("SELECT pg_advisory_xact_lock(1)")
         system.announce({"op": "resync"})
         resyncing = naming(remote, ("resyncing", "default"))
     assert (resyncing["healthy"], replica_in(resyncing)["state"]) == (True, "resyncing")
 
-    replica.configure(types=ITEM_TYPES | {"extra": {"table": "item"}})
+    replica.configure(types=types | {"extra": {"table": "item"}})
     replica.spawn("applier")
     mismatch = status_when(remote, lambda report: ("config_mismatch", "default") in causes(report))
     assert not mismatch["healthy"]

@@ -52,6 +52,11 @@ def naming(machine, *wanted):
     return status_when(machine, lambda report: causes(report) == set(wanted))
 
 
+def until_current(machine):
+    """A worker reports that it is filled a heartbeat or two after it is ready."""
+    return status_when(machine, lambda report: not report["findings"] and replica_in(report)["state"] == "current")
+
+
 def replica_in(report, name="default"):
     return next(one for one in report["replicas"] if one["name"] == name)
 
