@@ -12,8 +12,8 @@ from topics.clients import Settling
 class Lagging:
     """An admin client whose broker fails so many questions of each kind after topics are created."""
 
-    def __init__(self, admin, unlisted, unserved):
-        self._admin, self._lag = admin, {"unlisted": unlisted, "unserved": unserved}
+    def __init__(self, admin, unlisted, unserved=0, code=None):
+        self._admin, self._lag, self._code = admin, {"unlisted": unlisted, "unserved": unserved}, code
         self.left = dict.fromkeys(self._lag, 0)
 
     def __getattr__(self, name):
@@ -29,7 +29,7 @@ class Lagging:
 
     def list_offsets(self, *arguments, **options):
         answers = self._admin.list_offsets(*arguments, **options)
-        return self._late(answers, "unserved", KafkaError.NOT_LEADER_FOR_PARTITION)
+        return self._late(answers, "unserved", self._code)
 
     def _late(self, answers, stage, code):
         if not self.left[stage]:
@@ -40,9 +40,10 @@ class Lagging:
         return dict.fromkeys(answers, failed)
 
 
-def test_creating_topics_waits_until_the_broker_lists_and_serves_them(system):
+@pytest.mark.parametrize("code", [KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_LEADER_EPOCH])
+def test_creating_topics_waits_until_the_broker_lists_and_serves_them(system, code):
     cluster = system.cluster()
-    cluster.admin = Lagging(cluster.admin, unlisted=3, unserved=3)
+    cluster.admin = Lagging(cluster.admin, unlisted=3, unserved=3, code=code)
 
     layout = cluster.ensure_topics()
 
@@ -54,7 +55,7 @@ def test_creating_topics_waits_until_the_broker_lists_and_serves_them(system):
 def test_a_topic_that_never_appears_is_named(system, monkeypatch):
     monkeypatch.setattr("topics.cluster._SPREAD_SECONDS", 0.1)
     cluster = system.cluster()
-    cluster.admin = Lagging(cluster.admin, unlisted=math.inf, unserved=0)
+    cluster.admin = Lagging(cluster.admin, unlisted=math.inf)
 
     with pytest.raises(Settling, match=f"{cluster.names.cache_messages} is still being created"):
         cluster.ensure_topics()
