@@ -88,6 +88,8 @@ def test_a_batcher_serves_the_page_too_and_the_page_says_when_it_is_gone(system,
     worker.kill()
     expect(page.get_by_role("alert")).to_contain_text(re.compile(r"does not answer. What you see is from \d\d:"))
     expect(page.locator("#verdict")).to_have_text("No status")
+    page.get_by_label("Filter by reason").dispatch_event("input")
+    expect(page.locator("#letters")).to_contain_text("The unreadable records cannot be listed")
     page.get_by_role("button", name="Replay Record").click()
     expect(page.locator("#letters-outcome")).to_contain_text("may or may not")
 

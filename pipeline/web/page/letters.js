@@ -2,7 +2,7 @@
 
 import { byId, html, show } from "./dom.js";
 import { count, sentence } from "./words.js";
-import { ask, keepFresh } from "./worker.js";
+import { Silence, ask, keepFresh } from "./worker.js";
 
 // Changes come from the store and records from Kafka, so each list outlives the other's outage.
 const KINDS = { changes: "dead changes", records: "unreadable records" };
@@ -22,7 +22,11 @@ export function followLetters({ healthy, replicas, unreadable_records }) {
 
 async function refresh(kind) {
   const query = new URLSearchParams({ kind, reason });
-  lists[kind] = await ask(`page/dead-letters?${query}`).catch((error) => ({ error: error.message, letters: [] }));
+  lists[kind] = await ask(`page/dead-letters?${query}`).catch((error) => ({
+    error: error.message,
+    // Like the rest of the page, keep what a silent worker said last.
+    letters: (error instanceof Silence && lists[kind]?.letters) || [],
+  }));
   draw();
 }
 
