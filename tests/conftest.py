@@ -1,5 +1,6 @@
 """Fixtures for real servers. docs/contributing.md lists them, and says where the servers come from."""
 
+import gc
 import os
 import shutil
 import socket
@@ -26,6 +27,12 @@ def pytest_configure(config):
 def pytest_configure_node(node):
     """Under xdist the controller owns the servers, because it outlives every worker."""
     node.workerinput["servers"] = node.config.stash[SERVERS].serve()
+
+
+def pytest_collection_finish():
+    """On a busy machine, a collection over all that the tests import stops a proxy's thread for seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 def skip_or_fail(missing):
