@@ -10,15 +10,15 @@ import faust
 import structlog
 from msgspec import Struct
 
-from agents.chores import Chore
-from agents.context import Context
-from agents.courier import Courier
-from agents.lane import Lane, Read
-from agents.positions import Positions
+from agents.apply.cycle import REFRESHES_PER_TURN, Outcome, Turns
+from agents.apply.outbound import Courier
+from agents.apply.start_offsets import Positions
 from agents.rules.pace import next_read_size
+from agents.runtime.context import Context
+from agents.runtime.dispatcher import Limits, Stage
+from agents.runtime.partition_queue import Lane, Read
+from agents.runtime.scheduler import Chore
 from agents.settings import MAX_WORKERS
-from agents.stage import Limits, Stage
-from agents.turn import REFRESHES_PER_TURN, Outcome, Turns
 from db.store.partitions import PartitionState
 from schemas.clock import now_ms
 from schemas.errors import Unreadable

@@ -10,17 +10,17 @@ import faust
 import structlog
 from msgspec import Struct
 
-from agents.context import Context
-from agents.intake import Intake
-from agents.lane import Lane, Read
+from agents.decoding import Intake
 from agents.rules.window import Window
-from agents.stage import Limits, Stage
+from agents.runtime.context import Context
+from agents.runtime.dispatcher import Limits, Stage
+from agents.runtime.partition_queue import Lane, Read
 from schemas.clock import now_ms
 from schemas.errors import Outage
 from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
 from topics.placement import partitions_of
-from topics.sender import Outgoing
+from topics.producer import Outgoing
 
 log = structlog.get_logger()
 

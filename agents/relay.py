@@ -9,10 +9,10 @@ from typing import cast, get_args
 
 import structlog
 
-from agents.chores import TICK_SECONDS, Chore
-from agents.context import Context
-from agents.formats import known_types
-from agents.triggers import Triggers
+from agents.decoding import known_types
+from agents.monitors.capture import Triggers
+from agents.runtime.context import Context
+from agents.runtime.scheduler import TICK_SECONDS, Chore
 from db.outbox import Outbox, OutboxRow
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
@@ -20,7 +20,7 @@ from schemas.formats.checks import normalise
 from schemas.limits import shorten
 from schemas.messages import CacheMessage, Op
 from topics.announcer import Announcer
-from topics.sender import Outgoing
+from topics.producer import Outgoing
 
 log = structlog.get_logger()
 

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 import faust
 import structlog
 
-from agents.context import Context
-from agents.lane import Lane, Read
-from agents.stage import Limits, Stage
+from agents.runtime.context import Context
+from agents.runtime.dispatcher import Limits, Stage
+from agents.runtime.partition_queue import Lane, Read
 from schemas.clock import now_ms
 from schemas.errors import Unreadable
 from schemas.messages import Record, RetryMessage

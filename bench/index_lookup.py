@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from db.settings import StoreSettings, TypeSettings
 from db.store import Store
 from db.store.views.plan import run
-from pipeline.lookup import by_index
+from pipeline.operations.read import by_index
 from schemas.objects import Kind, Shape
 from tests.servers import MariaDB, Postgres
 

@@ -13,15 +13,15 @@ from typing import Any, NoReturn
 
 import structlog
 
-from agents.chores import Chore
-from agents.context import Context, Role
-from agents.crew import Crew
+from agents.lifecycle import Crew
+from agents.runtime.context import Context, Role
+from agents.runtime.scheduler import Chore
 from agents.settings import MAX_WORKERS
-from pipeline import live
-from pipeline.app import App, listen
-from pipeline.config import Config
-from pipeline.interpreter import tune_the_interpreter
-from pipeline.progress import Bar
+from pipeline.config.layers import Config
+from pipeline.operations import live_settings
+from pipeline.process.app import App, listen
+from pipeline.process.interpreter import tune_the_interpreter
+from pipeline.process.progress import Bar
 from pipeline.web import add_routes
 from schemas.errors import Refused
 from topics.embedded import EmbeddedBroker
@@ -37,7 +37,7 @@ def run_worker(config: Config, roles: Collection[Role]) -> NoReturn:
         if config.settings.kafka.bootstrap_servers is None:
             embedded = EmbeddedBroker(config.folder)
             config = config.with_broker(stack.enter_context(embedded.find_or_host()))
-            live.restore(config)
+            live_settings.restore(config)
             log.warning("kafka.bootstrap_servers is not set, so the broker is in memory and only for trying things out")
         tune_the_interpreter()
         loop = asyncio.new_event_loop()

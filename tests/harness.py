@@ -158,8 +158,8 @@ class Replica:
     def wait(self, timeout=60):
         """What `restock wait` does, in this process."""
         from pipeline.commands.wait import wait_until_settled
-        from pipeline.config import load
-        from pipeline.session import Session
+        from pipeline.config.layers import load
+        from pipeline.operations.connections import Session
 
         session = Session(load(self.config))
         try:

@@ -8,7 +8,14 @@ import sys
 _forks = multiprocessing.get_context("forkserver")
 # multiprocessing imports the main script again in each child, so pytest is among them.
 _forks.set_forkserver_preload(
-    ["pytest", "alembic.command", "pipeline.cli", "pipeline.session", "pipeline.worker", "tests.processes"]
+    [
+        "pytest",
+        "alembic.command",
+        "pipeline.cli",
+        "pipeline.operations.connections",
+        "pipeline.worker",
+        "tests.processes",
+    ]
 )
 
 

@@ -8,7 +8,7 @@ from itertools import repeat
 from schemas.messages import CacheMessage, Op
 from schemas.single_object import CACHE_MESSAGE
 from topics.placement import partitions_of, record_key
-from topics.sender import Outgoing, Sender
+from topics.producer import Outgoing, Sender
 
 # With the longest ids, a record stays under half a megabyte.
 IDS_PER_RECORD = 200

@@ -9,7 +9,7 @@ import msgspec
 from schemas.control import Claim, Heartbeat
 from schemas.messages import Record
 from topics.cluster import Cluster
-from topics.sender import Outgoing
+from topics.producer import Outgoing
 from topics.tail import Tail
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from schemas.errors import Unreadable
 from schemas.messages import DeadLetter, Record
 from schemas.single_object import DEAD_LETTER
 from topics.cluster import Cluster
-from topics.sender import Outgoing
+from topics.producer import Outgoing
 from topics.tail import Tail
 
 Wanted = Callable[[DeadLetter], bool]

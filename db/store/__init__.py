@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 from db.database import Database
 from db.settings import StoreSettings
 from db.store.definitions import Definitions
-from db.store.errands import Errands
 from db.store.migrate import FORMATS, migrate, stored_format
 from db.store.objects import Objects
 from db.store.partitions import Partitions
+from db.store.pending import Errands
 from db.store.replica import Identity, Replica
 from db.store.views import Views
 from db.store.views.erasure import Erasure

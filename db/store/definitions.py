@@ -6,8 +6,8 @@ from sqlalchemy import exists, insert, select
 
 from db.database import Database
 from db.settings import Rows, TypeSettings
-from db.store.errands import add_scans
-from db.store.stamps import take_stamps
+from db.store.fences import take_stamps
+from db.store.pending import add_scans
 from db.store.tables import refreshes, scans, types, waiting
 from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
 from schemas.errors import Conflict, TypeOutage

@@ -8,9 +8,9 @@ from msgspec import Struct
 from sqlalchemy import Select, bindparam, exists, func, select, true, update
 
 from db.database import Database
-from db.store.errands import add_outbound, add_refreshes, add_scans, cross_off
+from db.store.fences import Stamps, read_stamps, swap_stamps
 from db.store.objects import write_look
-from db.store.stamps import Stamps, read_stamps, swap_stamps
+from db.store.pending import add_outbound, add_refreshes, add_scans, cross_off
 from db.store.tables import outbound, partitions, refreshes, replica, types, waiting
 from db.store.waiting import write_waiting
 from schemas.errors import BadData, Outage

@@ -8,9 +8,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
 
 from db.database import Database
-from db.store.errands import add_scans
+from db.store.fences import new_stamp, take_stamps
 from db.store.migrate import changing_tables
-from db.store.stamps import new_stamp, take_stamps
+from db.store.pending import add_scans
 from db.store.tables import outbound, partitions, refreshes, replica, waiting, workers
 from schemas.errors import Conflict
 from schemas.waiting import Scan

@@ -9,8 +9,8 @@ from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, inser
 
 from db.database import Database
 from db.store.bulk import among
-from db.store.errands import add_outbound
-from db.store.stamps import lock_partitions, take_stamps
+from db.store.fences import lock_partitions, take_stamps
+from db.store.pending import add_outbound
 from db.store.tables import waiting
 from schemas.messages import Origin, Outbound, RetryMessage
 from schemas.waiting import Change, Key, State, Waiting

@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 if TYPE_CHECKING:
-    from pipeline.session import Session
+    from pipeline.operations.connections import Session
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", help="The settings file. [default: restock.toml]", envvar="RESTOCK_CONFIG")
@@ -17,9 +17,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 
 
 def open_session(config: Path | None) -> "Session":
-    from pipeline import logs
-    from pipeline.config import load
-    from pipeline.session import Session
+    from pipeline.config.layers import load
+    from pipeline.operations.connections import Session
+    from pipeline.process import logs
 
     session = Session(load(config))
     logs.configure(session.settings.log)

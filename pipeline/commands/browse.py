@@ -19,10 +19,11 @@ def browse(
     config: ConfigOption = None,
 ) -> None:
     """Print a page of pending messages, decoded, without consuming them."""
-    from pipeline import browsing, live
+    from pipeline.operations import browse as browsing
+    from pipeline.operations import live_settings
 
     session = open_session(config)
-    most = live.in_force(session).browse.limit
+    most = live_settings.in_force(session).browse.limit
     if limit is not None and limit > most:
         print(f"Warning: a page holds at most browse.limit = {most} messages.", file=sys.stderr)
     page = browsing.page(session, queue, min(limit or most, most), start, replica)

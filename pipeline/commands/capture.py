@@ -11,7 +11,7 @@ from schemas.errors import BadData, Conflict, Outage, Refused
 
 if TYPE_CHECKING:
     from db.capture import Capture, Plan
-    from pipeline.session import Session
+    from pipeline.operations.connections import Session
 
 # Time for a running relay to send the last rows.
 _LAST_ROWS_SECONDS = 2.0

@@ -18,16 +18,18 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Print the settings in force, and where each came from. Secrets are masked."""
-    from pipeline import live
+    from pipeline.operations import live_settings
 
     session = open_session(config)
     try:
-        overrides = live.overrides(session)
+        overrides = live_settings.overrides(session)
     except Outage as outage:
         overrides = {}
         _warn(f"the live settings are unknown, and left out: {outage}")
     overrides = session.config.usable_live(overrides)
-    shown = [one for one in live.show(session, overrides) if key is None or f"{one.key}.".startswith(f"{key}.")]
+    shown = [
+        one for one in live_settings.show(session, overrides) if key is None or f"{one.key}.".startswith(f"{key}.")
+    ]
     if not shown:
         raise Refused(f"{key} is not a setting. `restock config show` lists them all.")
     if as_json:
@@ -43,9 +45,9 @@ def show(
 @app.command("set", context_settings={"ignore_unknown_options": True})
 def set_(key: str, value: str, config: ConfigOption = None) -> None:
     """Change a live setting for every worker of every replica. The value none lifts a limit."""
-    from pipeline import live
+    from pipeline.operations import live_settings
 
-    warnings = live.change(open_session(config), key, value)
+    warnings = live_settings.change(open_session(config), key, value)
     print(printable(f"{key} is now {value}."))
     for warning in warnings:
         _warn(warning)
@@ -54,9 +56,9 @@ def set_(key: str, value: str, config: ConfigOption = None) -> None:
 @app.command()
 def unset(key: str, config: ConfigOption = None) -> None:
     """Drop a live value, so that each worker goes back to its own."""
-    from pipeline import live
+    from pipeline.operations import live_settings
 
-    was_set = live.unset(open_session(config), key)
+    was_set = live_settings.unset(open_session(config), key)
     print(printable(f"{key} is back to each worker's own value." if was_set else f"{key} has no live value."))
 
 

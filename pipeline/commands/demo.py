@@ -8,10 +8,10 @@ def demo() -> None:
     print("A shop's database, a broker in memory, and two replicas: north and south, each a `restock run` process.")
     print("Waits are shortened: a change becomes a dead letter after 4 seconds, not 14 minutes.", flush=True)
 
-    from pipeline import logs
+    from pipeline.config.settings import LogSettings
     from pipeline.demo.setup import run_demo
     from pipeline.demo.story import DemoFailed
-    from pipeline.settings import LogSettings
+    from pipeline.process import logs
 
     logs.configure(LogSettings(level="error"))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

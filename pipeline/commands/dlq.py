@@ -9,8 +9,8 @@ from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, pr
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.letters import Handled, Selection
-    from pipeline.session import Session
+    from pipeline.operations.connections import Session
+    from pipeline.operations.dead_letters import Handled, Selection
     from schemas.messages import DeadLetter
 
 app = typer.Typer(help="List, replay and discard open dead letters.", no_args_is_help=True)
@@ -44,10 +44,10 @@ def list_(
     config: ConfigOption = None,
 ) -> None:
     """List this replica's dead changes, and the records that could not be read."""
-    from pipeline import letters
+    from pipeline.operations import dead_letters
 
     session = open_session(config)
-    found = letters.find(session, _select(session, None, type_name, object_id, reason, kind), all_replicas)
+    found = dead_letters.find(session, _select(session, None, type_name, object_id, reason, kind), all_replicas)
     if as_json:
         _print_json_list(found)
     elif not _print_lines(found):
@@ -66,10 +66,10 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Print letters in full, with the bytes of unreadable records."""
-    from pipeline import letters
+    from pipeline.operations import dead_letters
 
     session = open_session(config)
-    found = letters.find(session, _select(session, letter_ids, type_name, object_id, reason, kind), all_replicas)
+    found = dead_letters.find(session, _select(session, letter_ids, type_name, object_id, reason, kind), all_replicas)
     if not (_print_json_list(found) if as_json else sum(map(_print_in_full, found))):
         raise not_so("No open dead letter matches.")
 
@@ -87,12 +87,12 @@ def replay(
     config: ConfigOption = None,
 ) -> None:
     """Try letters again. A change gets all its rounds, and a record goes back to the batcher."""
-    from pipeline import letters
+    from pipeline.operations import dead_letters
 
     session = open_session(config)
     selection = _select(session, letter_ids, type_name, object_id, reason, kind)
     _before_acting(session, selection, everything, preview=dry_run and not as_json)
-    handled = letters.replay(session, selection, dry_run)
+    handled = dead_letters.replay(session, selection, dry_run)
     _report("Would replay" if dry_run else "Replayed", handled, selection, dry_run, as_json)
 
 
@@ -109,12 +109,12 @@ def discard(
     config: ConfigOption = None,
 ) -> None:
     """Close letters for good."""
-    from pipeline import letters
+    from pipeline.operations import dead_letters
 
     session = open_session(config)
     selection = _select(session, letter_ids, type_name, object_id, reason, kind)
     _before_acting(session, selection, everything, preview=dry_run and not as_json)
-    handled = letters.discard(session, selection, dry_run)
+    handled = dead_letters.discard(session, selection, dry_run)
     _report("Would discard" if dry_run else "Discarded", handled, selection, dry_run, as_json)
 
 
@@ -126,8 +126,8 @@ def _select(
     reason: str | None,
     kind: Kind | None,
 ) -> "Selection":
-    from pipeline.letters import Selection
-    from pipeline.lookup import stored_id
+    from pipeline.operations.dead_letters import Selection
+    from pipeline.operations.read import stored_id
 
     if reason == "":
         raise Refused("--reason is empty, so it would take every letter. Give a text, or leave it out.")
@@ -137,12 +137,12 @@ def _select(
 
 
 def _before_acting(session: "Session", selection: "Selection", everything: bool, preview: bool) -> None:
-    from pipeline import letters
+    from pipeline.operations import dead_letters
 
-    if selection == letters.EVERY_LETTER and not everything:
+    if selection == dead_letters.EVERY_LETTER and not everything:
         raise Refused("Say which letters: give their ids, a filter such as --type, or --all.")
     if preview:
-        _print_lines(letters.find(session, selection))
+        _print_lines(dead_letters.find(session, selection))
 
 
 def _report(verb: str, handled: "Handled", selection: "Selection", dry_run: bool, as_json: bool) -> None:
@@ -175,7 +175,7 @@ def _print_lines(found: "Iterator[DeadLetter]") -> int:
 
 def _print_json_list(found: "Iterator[DeadLetter]") -> int:
     """One letter at a time, since there may be millions."""
-    from pipeline.letters import as_json
+    from pipeline.operations.dead_letters import as_json
 
     count = 0
     for count, letter in enumerate(found, 1):
@@ -186,7 +186,7 @@ def _print_json_list(found: "Iterator[DeadLetter]") -> int:
 
 def _print_in_full(letter: "DeadLetter") -> int:
     from pipeline.commands.text import moment
-    from pipeline.letters import as_json
+    from pipeline.operations.dead_letters import as_json
 
     for name, value in (as_json(letter) | {"at": moment(letter.failed_at)}).items():
         if isinstance(value, bytes):

@@ -6,7 +6,7 @@ from pipeline.commands import ConfigOption, JsonOption, open_session, print_json
 from pipeline.commands.text import moment, print_table
 
 if TYPE_CHECKING:
-    from pipeline.explanation import Copy, Explanation
+    from pipeline.operations.explain import Copy, Explanation
 
 _VALUE_CHARS = 200
 _VERDICTS = {
@@ -26,9 +26,9 @@ def explain(
     config: ConfigOption = None,
 ) -> None:
     """Show one object in the source and here, and what it is waiting for."""
-    from pipeline import explanation
+    from pipeline.operations.explain import explain as explain_object
 
-    found = explanation.explain(open_session(config), type_name, object_id)
+    found = explain_object(open_session(config), type_name, object_id)
     if as_json:
         print_json(found)
     else:
@@ -36,7 +36,7 @@ def explain(
 
 
 def _print(found: "Explanation") -> None:
-    from pipeline.explanation import values
+    from pipeline.operations.explain import values
 
     print(printable(f"{found.type} {found.id} {_VERDICTS[found.verdict].format(found.replica)}."))
     print_table([("  source", found.source_error or _summary(found.source)), ("  replica", _summary(found.store))])

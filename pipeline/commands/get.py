@@ -14,7 +14,7 @@ def get(
     config: ConfigOption = None,
 ) -> None:
     """Print an object's document, from this replica's store."""
-    from pipeline.lookup import by_id, held_type
+    from pipeline.operations.read import by_id, held_type
 
     session = open_session(config)
     if held_type(session.store, type_name).definition is None:

@@ -8,7 +8,7 @@ from pipeline.commands import ConfigOption, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.starter.survey import Survey
+    from pipeline.operations.init.survey import Survey
 
 
 def init(
@@ -31,9 +31,9 @@ def init(
     from db.database import Database
     from db.settings import SourceSettings, StoreSettings
     from db.store import Store
-    from pipeline.config import DEFAULT_FILE
-    from pipeline.starter import settings_file
-    from pipeline.starter.survey import survey
+    from pipeline.config.layers import DEFAULT_FILE
+    from pipeline.operations.init import settings_file
+    from pipeline.operations.init.survey import survey
 
     path = config or DEFAULT_FILE
     if not force:
@@ -62,7 +62,7 @@ def init(
 
 
 def _print_findings(found: "Survey") -> None:
-    from pipeline.starter.names import snake_case
+    from pipeline.operations.init.names import snake_case
 
     for table, reason in found.skipped.items():
         print(printable(f"Skipped table {table}: {reason}"))

@@ -13,7 +13,7 @@ from pipeline.commands.wait import DEFAULT_TIMEOUT_SECONDS, wait_until_settled
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.change_files.publishing import Report
+    from pipeline.operations.publish.publishing import Report
 
 Operation = StrEnum("Operation", "create update delete refresh resync")
 
@@ -47,8 +47,8 @@ def publish(
     config: ConfigOption = None,
 ) -> None:
     """Announce changes. The whole input is checked first, and nothing is sent if a line is bad."""
-    from pipeline.change_files import Options, publishing
-    from pipeline.change_files.spool import Spool
+    from pipeline.operations.publish import Options, publishing
+    from pipeline.operations.publish.spool import Spool
     from schemas.formats import KnownType
 
     by_flags = bool(ids) or (op == "resync" and type_name is not None and file is None)

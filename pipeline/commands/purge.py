@@ -13,7 +13,7 @@ def purge(
     config: ConfigOption = None,
 ) -> None:
     """Delete the objects, view and indexes of a type that this replica no longer holds."""
-    from pipeline.lookup import held_type
+    from pipeline.operations.read import held_type
 
     session = open_session(config)
     store = session.store

@@ -11,7 +11,7 @@ app = typer.Typer(help="List the replicas, and remove one that is gone.", no_arg
 @app.command("list")
 def list_(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the replicas that have run under this prefix."""
-    from pipeline import replicas
+    from pipeline.operations import replicas
 
     known = replicas.known(open_session(config))
     if as_json:
@@ -31,7 +31,7 @@ def retire(
     config: ConfigOption = None,
 ) -> None:
     """Remove a stopped replica's claim, heartbeats, groups and dead letters from Kafka. Its store is left alone."""
-    from pipeline import replicas
+    from pipeline.operations import replicas
 
     retired = replicas.retire(open_session(config), name, dry_run)
     if as_json:

@@ -14,7 +14,7 @@ def verify(
     config: ConfigOption = None,
 ) -> None:
     """Compare this replica with the source. Objects whose change is on its way are not drift."""
-    from pipeline.verification import Verification
+    from pipeline.operations.verify import Verification
 
     report = Verification(open_session(config), type_names).run(repair)
     if as_json:

@@ -9,8 +9,8 @@ from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, pr
 from schemas.errors import Outage
 
 if TYPE_CHECKING:
-    from pipeline.change_files.spool import Spool
-    from pipeline.session import Session
+    from pipeline.operations.connections import Session
+    from pipeline.operations.publish.spool import Spool
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 _TELL_AFTER_SECONDS = 4.0
@@ -45,7 +45,7 @@ def wait_until_settled(session: "Session", timeout: float, only: "Spool | None" 
 
 
 def _awaited(session: "Session", only: "Spool | None") -> Iterator[str]:
-    from agents.catch_up import CatchUp
+    from agents.reconcile.barrier import CatchUp
 
     types = {name: one for name, one in session.settings.held_types.items() if only is None or name in only.types}
     while True:

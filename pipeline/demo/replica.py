@@ -10,7 +10,7 @@ import tomlkit
 
 from db.store import Store
 from db.store.objects import Stored
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
 from schemas.waiting import Waiting
 
 

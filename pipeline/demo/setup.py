@@ -12,7 +12,7 @@ from pipeline.demo.story import PRODUCTS, DemoFailed, Story
 from topics.announcer import Announcer
 from topics.cluster import Cluster
 from topics.embedded import EmbeddedBroker
-from topics.sender import Sender
+from topics.producer import Sender
 
 # The batcher serves every replica, and a second one would only make the group rebalance.
 _ROLES = {"north": ["batcher", "applier", "retrier"], "south": ["applier", "retrier"]}

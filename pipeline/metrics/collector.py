@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from agents.crew import Crew
+from agents.lifecycle import Crew
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS, Metric
 from pipeline.metrics.meters import Meters
 from pipeline.metrics.sampler import Sampler

@@ -10,9 +10,9 @@ import faust
 
 from agents.applier import Applied
 from agents.batcher import Sent
-from agents.crew import Crew
-from agents.formats import known_types
-from agents.stage import Stage
+from agents.decoding import known_types
+from agents.lifecycle import Crew
+from agents.runtime.dispatcher import Stage
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
 from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS
 from schemas.clock import now_ms

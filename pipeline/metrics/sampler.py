@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-from agents.chores import Chore
-from agents.crew import Crew
+from agents.lifecycle import Crew
+from agents.runtime.scheduler import Chore
 from pipeline.status.facts import LATE_MS
 from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms

@@ -10,7 +10,7 @@ from threading import Thread
 from msgspec.structs import replace
 
 from db.store import Store
-from pipeline.session import Session
+from pipeline.operations.connections import Session
 from pipeline.status.facts import RECENT_MS, SLOW_MS, Facts
 from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms

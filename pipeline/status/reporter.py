@@ -4,7 +4,7 @@ import asyncio
 import time
 from concurrent.futures import wait
 
-from agents.context import Context
+from agents.runtime.context import Context
 from pipeline.metrics.sampler import Sampler
 from pipeline.status.facts import Facts
 from pipeline.status.gather import begin, gather_kafka

@@ -1,8 +1,8 @@
 """The worker's HTTP routes, on Faust's web server."""
 
-from agents.crew import Crew
-from pipeline.app import App
-from pipeline.config import Config
+from agents.lifecycle import Crew
+from pipeline.config.layers import Config
+from pipeline.process.app import App
 from pipeline.web import guard, health, monitoring, objects, operator
 
 

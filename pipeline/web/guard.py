@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from pipeline.settings import HttpSettings, is_loopback
+from pipeline.config.settings import HttpSettings, is_loopback
 from schemas.errors import Conflict, Outage, Refused
 
 log = structlog.get_logger()

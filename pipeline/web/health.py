@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from agents.context import Context
+from agents.runtime.context import Context
 
 
 def routes(context: Context) -> list[web.RouteDef]:

@@ -4,12 +4,12 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 
-from agents.crew import Crew
-from pipeline.app import App
-from pipeline.config import Config
+from agents.lifecycle import Crew
+from pipeline.config.layers import Config
 from pipeline.metrics.collector import WorkerCollector
 from pipeline.metrics.meters import Meters
 from pipeline.metrics.sampler import Sampler
+from pipeline.process.app import App
 from pipeline.status.reporter import Reporter
 
 _SCRAPE_WAIT_SECONDS = 0.4

@@ -13,9 +13,9 @@ from urllib.parse import quote, unquote, urlencode
 import msgspec
 from aiohttp import hdrs, web
 
-from agents.context import Context
-from agents.crew import Crew
-from pipeline.lookup import NotYet, by_id, by_index
+from agents.lifecycle import Crew
+from agents.runtime.context import Context
+from pipeline.operations.read import NotYet, by_id, by_index
 from schemas.errors import BadData, Outage, Refused
 
 T = TypeVar("T")

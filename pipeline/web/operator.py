@@ -14,10 +14,10 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from agents.crew import Crew
-from pipeline import letters, live
-from pipeline.config import Config
-from pipeline.session import Session
+from agents.lifecycle import Crew
+from pipeline.config.layers import Config
+from pipeline.operations import dead_letters, live_settings
+from pipeline.operations.connections import Session
 from schemas.errors import Refused
 from schemas.messages import DeadLetter
 
@@ -72,8 +72,8 @@ def routes(crew: Crew, config: Config) -> list[web.RouteDef]:
     return [
         *(_file_route(path) for path in _PAGE_FOLDER.iterdir() if path.suffix in _MEDIA_TYPES),
         web.get("/page/dead-letters", in_thread(_list_letters, _Filter)),
-        web.post("/page/dead-letters/replay", in_thread(partial(_resolve, letters.replay), _Order)),
-        web.post("/page/dead-letters/discard", in_thread(partial(_resolve, letters.discard), _Order)),
+        web.post("/page/dead-letters/replay", in_thread(partial(_resolve, dead_letters.replay), _Order)),
+        web.post("/page/dead-letters/discard", in_thread(partial(_resolve, dead_letters.discard), _Order)),
         web.get("/page/settings", in_thread(_list_settings, object)),
         web.post("/page/settings/set", in_thread(_set, _Change)),
         web.post("/page/settings/unset", in_thread(_unset, _Unset)),
@@ -99,8 +99,8 @@ async def _parse(request: web.Request, shape: type[T]) -> T:
 
 
 def _list_letters(session: Session, asked: _Filter) -> object:
-    limit = live.in_force(session).browse.limit
-    with closing(letters.find(session, letters.Selection(reason=asked.reason, kind=asked.kind))) as found:
+    limit = live_settings.in_force(session).browse.limit
+    with closing(dead_letters.find(session, dead_letters.Selection(reason=asked.reason, kind=asked.kind))) as found:
         shown = [_preview(letter) for letter in islice(found, limit + 1)]
     return {
         "replica": session.settings.replica.name if session.has_store else None,
@@ -112,7 +112,7 @@ def _list_letters(session: Session, asked: _Filter) -> object:
 def _preview(letter: DeadLetter) -> dict[str, object]:
     """As `restock dlq list --json` has it, but for people: a record is its beginning, as text."""
     record = letter.record_value or b""
-    return letters.as_json(letter) | {
+    return dead_letters.as_json(letter) | {
         # JavaScript rounds large integers.
         "version": None if letter.version is None else str(letter.version),
         "origin": letter.origin and str(letter.origin),
@@ -123,11 +123,13 @@ def _preview(letter: DeadLetter) -> dict[str, object]:
 
 
 def _resolve(
-    action: Callable[[Session, letters.Selection, bool], letters.Handled], session: Session, order: _Order
-) -> letters.Handled:
+    action: Callable[[Session, dead_letters.Selection, bool], dead_letters.Handled], session: Session, order: _Order
+) -> dead_letters.Handled:
     if bool(order.letter_ids) == order.all:
         raise Refused('Give either "letter_ids" or "all": true.')
-    handled = action(session, letters.Selection(order.letter_ids, reason=order.reason, kind=order.kind), order.dry_run)
+    handled = action(
+        session, dead_letters.Selection(order.letter_ids, reason=order.reason, kind=order.kind), order.dry_run
+    )
     if not order.dry_run:
         log.info("Dead letters handled over HTTP", action=action.__name__, **msgspec.structs.asdict(handled))
     return handled
@@ -142,22 +144,22 @@ def _list_settings(session: Session, _: object) -> object:
             "meaning": one.meaning,
         }
         # There may be hundreds of types, so theirs come last.
-        for one in sorted(live.show(session), key=lambda one: one.key.startswith("types."))
+        for one in sorted(live_settings.show(session), key=lambda one: one.key.startswith("types."))
         if one.live
     ]
     return {"settings": shown}
 
 
 def _set(session: Session, asked: _Change) -> object:
-    before = live.overrides(session)
-    warnings = live.change(session, asked.key, asked.value)
+    before = live_settings.overrides(session)
+    warnings = live_settings.change(session, asked.key, asked.value)
     _await_echo(session, before)
     return {"warnings": warnings}
 
 
 def _unset(session: Session, asked: _Unset) -> object:
-    before = live.overrides(session)
-    if was_set := live.unset(session, asked.key):
+    before = live_settings.overrides(session)
+    if was_set := live_settings.unset(session, asked.key):
         _await_echo(session, before)
     return {"was_set": was_set}
 
@@ -165,5 +167,5 @@ def _unset(session: Session, asked: _Unset) -> object:
 def _await_echo(session: Session, before: object) -> None:
     """The worker hears of its own change from the control topic. Until then the next request would not see it."""
     deadline = time.monotonic() + _ECHO_SECONDS
-    while live.overrides(session) == before and time.monotonic() < deadline:
+    while live_settings.overrides(session) == before and time.monotonic() < deadline:
         time.sleep(0.05)

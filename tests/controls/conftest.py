@@ -7,12 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from agents.context import Context
-from agents.crew import Crew
-from pipeline import live
-from pipeline.app import App, listen
-from pipeline.config import load
-from pipeline.session import Session
+from agents.lifecycle import Crew
+from agents.runtime.context import Context
+from pipeline.config.layers import load
+from pipeline.operations import live_settings
+from pipeline.operations.connections import Session
+from pipeline.process.app import App, listen
 from tests.waiting import eventually
 
 
@@ -72,7 +72,7 @@ class InnerWorker:
         """`restock config set`, returning once this worker has it."""
         before = self.context.settings
         with closing(Session(load(self.replica.config))) as session:
-            live.change(session, key, str(value))
+            live_settings.change(session, key, str(value))
         eventually(lambda: self.context.settings is not before)
 
     def placed(self, stage):

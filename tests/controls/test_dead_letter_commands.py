@@ -7,9 +7,9 @@ import tracemalloc
 from contextlib import closing
 
 from agents.rules.letters import record_letter
-from pipeline import letters
-from pipeline.config import load
-from pipeline.session import Session
+from pipeline.config.layers import load
+from pipeline.operations import dead_letters
+from pipeline.operations.connections import Session
 from schemas.messages import Origin
 from topics.dead_letters import letter_record
 
@@ -87,7 +87,7 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
     replica = system.replica()
     # Kafka's limits on a fetch count compressed bytes.
     noise = random.Random(1).randbytes(990_000)
-    records = letters.Selection(kind="records")
+    records = dead_letters.Selection(kind="records")
     with closing(Session(load(replica.config))) as session:
         session.cluster.timeout = 30
         replica.run("topics", "create")
@@ -97,7 +97,7 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
                 send(letter_record(session.cluster, letter.letter_id, letter))
         tracemalloc.start()
         try:
-            assert sum(len(one.record_value) for one in letters.find(session, records)) > 40_000_000
+            assert sum(len(one.record_value) for one in dead_letters.find(session, records)) > 40_000_000
             assert tracemalloc.get_traced_memory()[1] < 15_000_000
         finally:
             tracemalloc.stop()

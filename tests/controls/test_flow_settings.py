@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 from structlog.testing import capture_logs
 
-from agents.intake import Intake
-from agents.lane import MAX_READ_BYTES
+from agents.decoding import Intake
 from agents.rules.letters import alarms
+from agents.runtime.partition_queue import MAX_READ_BYTES
 from schemas.clock import now_ms
 from schemas.messages import BatchMessage, Group
 from schemas.single_object import BATCH_MESSAGE

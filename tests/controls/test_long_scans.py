@@ -2,7 +2,7 @@
 
 import time
 
-from agents import scanner
+from agents.reconcile import runner
 from schemas.errors import Outage
 from schemas.waiting import Scan
 from tests.waiting import eventually
@@ -39,7 +39,7 @@ def test_the_background_verify_keeps_its_pace_and_reports_no_outage_that_is_over
 
 
 def test_a_repair_goes_on_where_an_outage_stopped_it(system, inner, monkeypatch):
-    monkeypatch.setattr(scanner, "_NOTE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(runner, "_NOTE_EVERY_SECONDS", 0)
     system.add_items(range(1000))
     replica = system.replica()
     worker = inner(replica)

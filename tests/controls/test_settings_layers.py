@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import live, reference
-from pipeline.config import load
-from pipeline.session import Session
+from pipeline.config import reference
+from pipeline.config.layers import load
+from pipeline.operations import live_settings
+from pipeline.operations.connections import Session
 from schemas.errors import Refused
 from tests.harness import ROOT, Replica
 
@@ -41,7 +42,7 @@ def test_each_layer_overrides_the_one_below_and_is_named_as_the_source(monkeypat
     monkeypatch.setenv("RESTOCK_TYPES__ITEM__DELAY_MS", "33")
     config = written(f"[batch]\nqueue_size = 10\nmax_size = 11\nread_size = 12\ndelay_ms = 13\n{ITEM}")
 
-    shown = {one.key: (one.value, one.source) for one in live.show(Session(config), {"batch.delay_ms": 40})}
+    shown = {one.key: (one.value, one.source) for one in live_settings.show(Session(config), {"batch.delay_ms": 40})}
     assert shown["batch.workers"] == (5, "default")
     assert shown["batch.queue_size"] == (10, "restock.toml")
     assert shown["batch.max_size"] == (20, "secrets folder")
@@ -181,5 +182,5 @@ def test_a_live_setting_that_this_worker_cannot_use_does_not_take_the_others_wit
 
 def test_the_reference_is_current_and_explains_every_setting():
     page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert page == reference.renewed(page), "Run `python -m pipeline.reference`"
+    assert page == reference.renewed(page), "Run `python -m pipeline.config.reference`"
     assert all(one.meaning for one in reference.flatten(written(ITEM).settings))

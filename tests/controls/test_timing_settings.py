@@ -2,8 +2,8 @@
 
 import pytest
 
+from agents.apply.cycle import Turns
 from agents.settings import AgentSettings
-from agents.turn import Turns
 from db.source import Source
 from db.store import Store
 from schemas.messages import BatchMessage, Group

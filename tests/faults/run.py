@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from agents.catch_up import CatchUp
-from pipeline.config import load
-from pipeline.session import Session
+from agents.reconcile.barrier import CatchUp
+from pipeline.config.layers import load
+from pipeline.operations.connections import Session
 from schemas.errors import Outage
 from tests.faults import checker
 from tests.faults.chaos import SESSION_SECONDS, Chaos

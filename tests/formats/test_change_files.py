@@ -2,7 +2,7 @@ from io import BytesIO
 
 import pytest
 
-from pipeline.change_files import BadLine, Options, Skipped, read_changes
+from pipeline.operations.publish import BadLine, Options, Skipped, read_changes
 from schemas.errors import Refused
 from schemas.limits import MAX_RECORD_BYTES
 from schemas.messages import CacheMessage

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pipeline.change_files.spool import CHANGES_PER_CHUNK
+from pipeline.operations.publish.spool import CHANGES_PER_CHUNK
 from schemas.single_object import CACHE_MESSAGE
 
 ONE_BAD_LINE = "type;id;op\nitem;1;update\nitme;2;update\nitem;3;delete\n"

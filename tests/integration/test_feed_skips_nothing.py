@@ -9,7 +9,7 @@ import pytest
 
 from tests.waiting import eventually
 from topics.cluster import Cluster
-from topics.feed import Cursor, Feed
+from topics.consumer import Cursor, Feed
 from topics.settings import KafkaSettings
 
 # Little is prefetched, so that a backlog is still at the broker when something goes wrong.

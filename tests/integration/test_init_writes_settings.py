@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from pipeline.starter.names import looks_secret, type_names
+from pipeline.operations.init.names import looks_secret, type_names
 from restock_client._rules import type_name
 from tests.harness import Replica, Sql
 from tests.servers import DatabaseAddress

@@ -3,8 +3,8 @@
 import asyncio
 from threading import Event
 
-from agents.chores import Chore, Chores
-from agents.vitals import Vitals
+from agents.runtime.health import Vitals
+from agents.runtime.scheduler import Chore, Chores
 from schemas.errors import Outage
 
 

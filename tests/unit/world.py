@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
+from agents.apply.cycle import Turns
 from agents.rules.window import Window
 from agents.settings import AgentSettings
-from agents.turn import Turns
 from db.store.tables import metadata
 from schemas.errors import Conflict
 from schemas.groups import as_groups

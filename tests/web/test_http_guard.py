@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from pipeline.settings import HttpSettings
+from pipeline.config.settings import HttpSettings
 from pipeline.web import guard
 from schemas.errors import Conflict, Outage
 

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, delete, func, select
 
 from db.database import Database
 from db.store.bulk import among, upsert_objects
+from db.store.fences import lock_partitions, read_stamps
 from db.store.objects import document_text
-from db.store.stamps import lock_partitions, read_stamps
 from db.store.tables import objects, refreshes, scans, spellings, types
 from db.store.views.held import HeldType, Path, read_held, write_held
 from schemas.errors import Conflict

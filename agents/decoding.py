@@ -1,0 +1,108 @@
+"""The batcher's way in: records become messages, or dead letters."""
+
+import asyncio
+from collections.abc import Sequence
+
+import structlog
+from msgspec.structs import replace
+
+from agents.rules.letters import fit, record_letter
+from agents.runtime.context import Context
+from agents.settings import AgentSettings
+from schemas.clock import now_ms
+from schemas.errors import Unreadable
+from schemas.formats import CacheDecoder, KnownChild, KnownType
+from schemas.groups import as_groups
+from schemas.limits import shorten
+from schemas.messages import DeadLetter, Group, Origin, Record
+from schemas.single_object import DEAD_LETTER
+from topics.consumer import Place
+from topics.dead_letters import letter_record
+from topics.producer import Outgoing, TooLarge
+
+log = structlog.get_logger()
+
+_BYTES_IN_A_SMALL_LETTER = 512
+
+
+class Intake:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._decoder = cache_decoder(context.settings)
+
+    def decode_singles(self, records: Sequence[Record]) -> list[Group] | None:
+        """None unless each record is one good change. It takes about a microsecond for each, and never blocks."""
+        return self._decoder.decode_singles(records)
+
+    def decode(self, place: Place, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
+        """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
+        decoded = self._decoder.decode_all(records)
+        groups, rejected, letters = as_groups(decoded.messages, decoded.offsets), decoded.rejected, []
+        for record, reason in rejected:
+            origin, value = Origin(*place, record.offset()), record.value() or b""
+            try:
+                replayed = DEAD_LETTER.decode(value)
+            except Unreadable:
+                letters.append(self._open(record_letter(topic_id, origin, record.key(), value, reason, now_ms())))
+            else:
+                changes, letter = self._read_again(replayed, origin.offset)
+                groups += changes
+                letters.append(letter)
+        if rejected and (opened := sum(letter.value is not None for letter in letters)):
+            record, reason = rejected[0]
+            log.warning("Unreadable records", count=opened, first=str(Origin(*place, record.offset())), reason=reason)
+        return groups, letters
+
+    async def post(self, letters: list[Outgoing]) -> None:
+        """Returns once the topic has every letter, cut down if it would not take one whole."""
+        if not letters:
+            return
+        try:
+            await self._context.send(letters)
+        except TooLarge:
+            for letter in letters:
+                await self._post_one(letter)
+
+    async def _post_one(self, record: Outgoing) -> None:
+        try:
+            await self._context.send([record])
+        except TooLarge:
+            letter = await asyncio.to_thread(DEAD_LETTER.decode, record.value or b"")
+            await self._context.send([self._open(fit(letter, _BYTES_IN_A_SMALL_LETTER))])
+
+    def _read_again(self, letter: DeadLetter, offset: int) -> tuple[list[Group], Outgoing]:
+        """A replayed letter's changes and the record that closes it, or no changes and the letter rewritten."""
+        try:
+            messages = self._decoder.decode(letter.record_key, letter.record_value or b"")
+        except Unreadable as error:
+            again = replace(letter, reason=shorten(str(error)), attempts=letter.attempts + 1, failed_at=now_ms())
+            return [], self._open(again)
+        # A replay is out of order by nature, and its transaction is long over: one look is all it needs.
+        groups = as_groups([replace(one, committed=True) for one in messages], [offset] * len(messages))
+        return groups, letter_record(self._context.cluster, letter.letter_id, None)
+
+    def _open(self, letter: DeadLetter) -> Outgoing:
+        return letter_record(self._context.cluster, letter.letter_id, letter)
+
+
+def known_types(settings: AgentSettings) -> dict[str, KnownType]:
+    return {
+        name: KnownType(
+            one.table,
+            one.schema_name,
+            one.key,
+            one.version,
+            tuple(KnownChild(child.table, child.schema_name, child.on) for child in one.children.values()),
+        )
+        for name, one in settings.types.items()
+    }
+
+
+def cache_decoder(settings: AgentSettings) -> CacheDecoder:
+    lookup = None
+    if settings.kafka.schema_registry_url is not None:
+        # The registry's client is slow to import, and few need it.
+        from topics.registry import schema_lookup
+
+        lookup = schema_lookup(settings.kafka.schema_registry_url)
+    return CacheDecoder(known_types(settings), lookup, settings.kafka.schema_dir)

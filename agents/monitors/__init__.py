@@ -1,0 +1,1 @@
+"""Periodic checks of what a worker depends on."""

@@ -1,0 +1,1 @@
+"""What runs the agents: queues, flow limits, periodic tasks and health."""

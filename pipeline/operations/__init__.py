@@ -1,0 +1,1 @@
+"""What commands and routes both do."""

@@ -1,0 +1,112 @@
+"""What a command connects to, each only when it is first used."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from db.outbox import Outbox
+from db.source import Source
+from db.store import Store
+from pipeline.config.layers import Config
+from pipeline.config.settings import Settings
+from schemas.errors import Outage
+from topics.cluster import Cluster
+from topics.control import Control
+from topics.embedded import EmbeddedBroker
+from topics.producer import Outgoing, Sender
+
+if TYPE_CHECKING:
+    from agents.runtime.context import Context
+
+# `restock run &` needs a moment before the next command of a script can find its broker.
+_EMBEDDED_START_SECONDS = 5.0
+_RECORDS_PER_SEND = 1000
+_BYTES_PER_SEND = 4 * 1024 * 1024
+
+
+class Session:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.settings: Settings = config.settings
+        # False within a worker whose roles need none.
+        self.has_store = True
+
+    @classmethod
+    def within(cls, context: "Context", config: Config) -> Self:
+        """For one HTTP request: it borrows the worker's connections, so it is not to be closed."""
+        session = cls(config)
+        session.cluster, session.sender, session.control = context.cluster, context.sender, context.control
+        session.has_store = context.has_store
+        if context.has_store:
+            session.store = context.store
+        if config.settings.source.url is not None:
+            session.source = context.source
+        return session
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.settings.source, self.settings.types)
+
+    @cached_property
+    def outbox(self) -> Outbox | None:
+        return None if self.settings.source.url is None else Outbox(self.source.database)
+
+    @cached_property
+    def store(self) -> Store:
+        """This replica's store, once a worker has set it up."""
+        store = Store(self.settings.store)
+        # Connecting would leave an empty SQLite file behind.
+        missing = store.database.path is not None and not store.database.path.exists()
+        if missing or store.identity_of(self.settings.replica.name) is None:
+            where = f" (there is no file {store.database.path})" if missing else ""
+            raise Outage("store", f"{store.database} is not set up yet{where}. `restock run` does that.")
+        return store
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        if self.settings.kafka.bootstrap_servers is not None:
+            return Cluster(self.settings.kafka)
+        embedded, deadline = EmbeddedBroker(self.config.folder), time.monotonic() + _EMBEDDED_START_SECONDS
+        while (address := embedded.find()) is None:
+            if time.monotonic() > deadline:
+                raise Outage("broker", "kafka.bootstrap_servers is not set, and no `restock run` hosts a broker here.")
+            time.sleep(0.1)
+        return Cluster(self.config.with_broker(address).settings.kafka)
+
+    @cached_property
+    def sender(self) -> Sender:
+        return Sender(self.cluster.clients)
+
+    @cached_property
+    def control(self) -> Control:
+        """The control topic as it was when first asked for."""
+        control = Control(self.cluster)
+        if self.cluster.names.control in self.cluster.layout():
+            control.catch_up()
+        return control
+
+    @contextmanager
+    def sending(self) -> Iterator[Callable[[Outgoing], None]]:
+        """Sends any number of records, some at a time. All are confirmed when the block ends."""
+        held: list[Outgoing] = []
+        size = 0
+
+        def send(record: Outgoing) -> None:
+            nonlocal size
+            held.append(record)
+            size += len(record.value or b"")
+            if len(held) >= _RECORDS_PER_SEND or size >= _BYTES_PER_SEND:
+                self.sender.send(held).result()
+                held.clear()
+                size = 0
+
+        yield send
+        if held:
+            self.sender.send(held).result()
+
+    def close(self) -> None:
+        for name in ("control", "sender", "store", "source"):
+            if name in vars(self):
+                vars(self).pop(name).close()

@@ -1,0 +1,165 @@
+"""Finds, replays and discards open dead letters, in bounded memory. Every call blocks, and may raise Outage.
+
+A replica's dead changes are in its store, and the topic has a copy. Unreadable records are only in the topic.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from agents.rules import letters as rules
+from db.scratch import Scratch
+from pipeline.operations.connections import Session
+from schemas.clock import now_ms
+from schemas.messages import DeadLetter
+from topics.dead_letters import OpenLetters, Wanted, is_unreadable_record, letter_record, replay_record
+
+_PAGE = 1000
+
+
+class Selection(Struct, frozen=True):
+    """A letter must meet every condition that is given."""
+
+    letter_ids: frozenset[str] = frozenset()
+    type: str | None = None
+    id: str | None = None
+    # A part of the reason, in any letter case.
+    reason: str | None = None
+    kind: Literal["changes", "records"] | None = None
+
+    def takes(self, letter: DeadLetter) -> bool:
+        return (
+            (not self.letter_ids or letter.letter_id in self.letter_ids)
+            and self.type in (None, letter.type)
+            and self.id in (None, letter.id)
+            and (self.reason or "").casefold() in letter.reason.casefold()
+            and self.kind in (None, "records" if is_unreadable_record(letter) else "changes")
+        )
+
+    @property
+    def may_take_records(self) -> bool:
+        return self.kind != "changes" and self.type is None and self.id is None
+
+
+class Handled(Struct):
+    """How many letters a replay or a discard took, or in a dry run would take."""
+
+    changes: int = 0
+    records: int = 0
+    # Records that were too large to keep whole. A replay leaves them open.
+    truncated: int = 0
+
+
+EVERY_LETTER = Selection()
+
+
+def find(
+    session: Session, selection: Selection = EVERY_LETTER, all_replicas: bool = False
+) -> Generator[DeadLetter, None, None]:
+    """This replica's dead changes, then the unreadable records. Close the generator if you stop early.
+
+    With `all_replicas`, everything comes from the topic and no store is needed. It is a moment behind the stores.
+    A record's letter has `replica`, `type` and `id` None, and up to 1 MB in `record_value`.
+    """
+    if all_replicas:
+        with in_topic(session, selection.takes) as letters:
+            yield from letters
+        return
+    with _records(session, selection) as records:
+        yield from _changes(session, selection)
+        yield from records
+
+
+def replay(session: Session, selection: Selection, dry_run: bool = False) -> Handled:
+    """A change gets all its rounds again, and a record goes back to the batcher. What fails again reopens."""
+    handled = Handled()
+    with _records(session, selection) as records:
+        for keys in _pages_of_keys(session, selection):
+            handled.changes += len(keys) if dry_run else session.store.waiting.replay(keys, now_ms())
+        with session.sending() as send:
+            for letter in records:
+                if letter.truncated:
+                    handled.truncated += 1
+                    continue
+                handled.records += 1
+                if not dry_run:
+                    send(replay_record(session.cluster, letter))
+    return handled
+
+
+def discard(session: Session, selection: Selection, dry_run: bool = False) -> Handled:
+    """Closes letters for good. The replica keeps what the last look saw."""
+    handled = Handled()
+    closer = partial(rules.closing, session.settings.replica.name)
+    with _records(session, selection) as records:
+        for keys in _pages_of_keys(session, selection):
+            handled.changes += len(keys) if dry_run else session.store.waiting.discard(keys, closer)
+        with session.sending() as send:
+            for letter in records:
+                handled.records += 1
+                if not dry_run:
+                    send(letter_record(session.cluster, letter.letter_id, None))
+    return handled
+
+
+def as_json(letter: DeadLetter) -> dict[str, object]:
+    """For msgspec, which writes the record's bytes as base64. Times are milliseconds since 1970."""
+    return {
+        "letter_id": letter.letter_id,
+        "type": letter.type,
+        "id": letter.id,
+        "replica": letter.replica,
+        "reason": letter.reason,
+        "attempts": letter.attempts,
+        "op": letter.op,
+        "version": letter.version,
+        "at": letter.failed_at,
+        "origin": letter.origin,
+        "record_key": letter.record_key,
+        "record_value": letter.record_value,
+        "truncated": letter.truncated,
+    }
+
+
+@contextmanager
+def in_topic(session: Session, wanted: Wanted) -> Iterator[Iterator[DeadLetter]]:
+    """The topic's open letters as they are on entry, so a broker that is down is known before anything is done."""
+    topic = session.cluster.layout().get(session.cluster.names.dead_letters)
+    if topic is None:
+        yield iter(())
+        return
+    with ExitStack() as stack:
+        offsets = stack.enter_context(closing(Scratch()))
+        letters = stack.enter_context(closing(OpenLetters(session.cluster, topic.partitions, wanted, offsets)))
+        letters.catch_up()
+        yield stack.enter_context(closing(iter(letters)))
+
+
+@contextmanager
+def _records(session: Session, selection: Selection) -> Iterator[Iterator[DeadLetter]]:
+    if not selection.may_take_records:
+        yield iter(())
+        return
+    with in_topic(session, lambda letter: is_unreadable_record(letter) and selection.takes(letter)) as letters:
+        yield letters
+
+
+def _changes(session: Session, selection: Selection) -> Iterator[DeadLetter]:
+    # No type has an unprintable name, and a database would choke on some.
+    if selection.kind == "records" or not session.has_store or not (selection.type or "").isprintable():
+        return
+    name, after = session.settings.replica.name, None
+    while page := session.store.waiting.page("dead", after, _PAGE, selection.type):
+        # The store knows when a change began to wait, and not when it was given up.
+        yield from filter(selection.takes, (rules.object_letter(name, one, one.since) for one in page))
+        after = page[-1].type, page[-1].id
+
+
+def _pages_of_keys(session: Session, selection: Selection) -> Iterator[list[tuple[str, str]]]:
+    keys = ((letter.type or "", letter.id or "") for letter in _changes(session, selection))
+    while page := list(islice(keys, _PAGE)):
+        yield page

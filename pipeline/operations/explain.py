@@ -1,0 +1,166 @@
+"""One object in the source and in this replica, and what it is waiting for."""
+
+from datetime import UTC
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from agents.rules.letters import letter_id
+from pipeline.operations.connections import Session
+from pipeline.operations.read import stored_id
+from schemas.clock import now_ms
+from schemas.documents import same_document
+from schemas.errors import Outage
+from schemas.waiting import Waiting
+from topics.placement import partition_of
+
+Verdict = Literal["equal", "absent", "missing", "stale", "extra", "unknown"]
+
+_columns = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Copy(Struct):
+    version: int | None
+    # JSON text, so that numbers stay exact.
+    document: Raw
+    applied_at: int | None = None
+
+
+class Explanation(Struct):
+    type: str
+    # As the source spells it.
+    id: str
+    replica: str
+    # "absent" is in neither; "unknown" means that the source could not be read.
+    verdict: Verdict
+    source: Copy | None
+    store: Copy | None
+    source_error: str | None
+    differing_columns: list[str]
+    waiting: Waiting | None
+    # Sentences: what it waits for, and what to do.
+    notes: list[str]
+
+    @property
+    def is_right(self) -> bool:
+        return self.verdict in ("equal", "absent")
+
+
+def explain(session: Session, type_name: str, typed_id: str) -> Explanation:
+    """Needs the store. It says what it can without the source or the broker."""
+    store = session.store
+    asked = stored_id(store, type_name, typed_id)
+    try:
+        object_id, in_source, error = _look(session, type_name, asked)
+    except Outage as outage:
+        object_id, in_source, error = asked, None, str(outage)
+    stored = store.objects.get(type_name, [object_id]).get(object_id)
+    in_store = None
+    if stored is not None:
+        # SQLite and MySQL keep UTC without saying so.
+        applied_at = stored.applied_at.replace(tzinfo=stored.applied_at.tzinfo or UTC)
+        in_store = Copy(stored.version, Raw(stored.document), round(applied_at.timestamp() * 1000))
+    waiting = next(iter(store.waiting.of(type_name, list({asked, object_id}))), None)
+    differing = [] if in_source is None or in_store is None else _differing(in_source, in_store)
+    verdict = "unknown" if error is not None else _verdict(in_source, in_store, differing)
+    name = session.settings.replica.name
+    found = Explanation(type_name, object_id, name, verdict, in_source, in_store, error, differing, waiting, [])
+    if waiting is not None:
+        found.notes.append(_what_it_waits_for(name, waiting))
+    if not found.is_right and error is None:
+        found.notes += _why_behind(session, found)
+    return found
+
+
+def values(copy: Copy | None) -> dict[str, str]:
+    """Each column's value as JSON text."""
+    return {} if copy is None else {name: bytes(raw).decode() for name, raw in _columns(copy.document).items()}
+
+
+def _look(session: Session, type_name: str, asked: str) -> tuple[str, Copy | None, str | None]:
+    look = session.source.look(type_name, [asked])
+    object_id = look.aliases.get(asked, asked)
+    if object_id != asked:
+        look = session.source.look(type_name, [object_id])
+    copy = Copy(look.versions[0], Raw(look.documents[0])) if look.ids else None
+    return object_id, copy, look.failed.get(object_id)
+
+
+def _differing(in_source: Copy, in_store: Copy) -> list[str]:
+    theirs, ours = values(in_source), values(in_store)
+    return [
+        name
+        for name in theirs | ours
+        if name not in theirs or name not in ours or not same_document(theirs[name], ours[name])
+    ]
+
+
+def _verdict(in_source: Copy | None, in_store: Copy | None, differing: list[str]) -> Verdict:
+    if in_source is None:
+        return "absent" if in_store is None else "extra"
+    if in_store is None:
+        return "missing"
+    return "stale" if differing or in_source.version != in_store.version else "equal"
+
+
+def _what_it_waits_for(replica: str, one: Waiting) -> str:
+    now = now_ms()
+    change = f"Its {one.change.op}" + ("" if one.change.version is None else f" to version {one.change.version}")
+    if one.state == "dead":
+        letter = letter_id(replica, one.type, one.id)
+        return (
+            f"{change} is a dead letter after {one.attempts} round(s): {one.reason}. "
+            f"Run `restock dlq replay {letter}`, or discard it."
+        )
+    if one.state == "parked":
+        return f"{change} waits for retry round {one.round}: {one.reason}."
+    if one.state == "watched":
+        return (
+            f"It is settled, and watched for {max(0, one.watch_until - now) // 1000} s more in case a commit is late."
+        )
+    if one.settle_after > now or not one.reason:
+        return f"{change} is held by delay_ms for {max(0, one.settle_after - now) / 1000:.1f} s more."
+    return f"{change} is being looked for, {one.looks} time(s) so far in this round: {one.reason}."
+
+
+def _why_behind(session: Session, found: Explanation) -> list[str]:
+    scans = [scan for scan in session.store.errands.due_scans(now_ms()) if scan.type == found.type]
+    notes = [f"All of {scan.type} is being compared with the source: {scan.reason}." for scan in scans]
+    if session.store.errands.refresh_serials():
+        notes.append("Objects are being repaired, and it may be among them.")
+    try:
+        notes += _on_the_way(session, found)
+    except Outage as outage:
+        notes.append(f"Whether a change is on its way is unknown: {outage}")
+    if not notes and found.waiting is None:
+        notes.append(
+            "Nothing is pending, so its last change was not announced, or was announced before its commit. "
+            "Announce it with `restock publish`, or run `restock verify --repair`."
+        )
+    return notes
+
+
+def _on_the_way(session: Session, found: Explanation) -> list[str]:
+    cluster, notes = session.cluster, []
+    beats = session.control.heartbeats().values()
+    appliers = [
+        one for one in beats if one.replica == found.replica and "applier" in one.roles and one.is_live(now_ms())
+    ]
+    if not appliers:
+        notes.append(f"No applier of replica {found.replica} is running. Start one with `restock run`.")
+    notes += {f"An applier reports {one.cause}: {one.detail}" for beat in appliers for one in beat.troubles}
+    if session.outbox is not None and session.outbox.mark() is not None:
+        notes.append("The outbox has rows that no relay has sent yet; its change may be among them.")
+    layout, states = cluster.layout(), session.store.partitions.states()
+    for topic in filter(layout.__contains__, cluster.names.inputs):
+        partitions = range(layout[topic].partitions)
+        starts = cluster.beginnings(topic, partitions)
+        starts |= cluster.reached(cluster.names.batcher_group, topic, layout[topic])
+        if left := sum(max(0, end - starts[n]) for n, end in cluster.ends(topic, partitions).items()):
+            notes.append(f"{left} record(s) of {topic} are not batched yet; its change may be among them.")
+    if cluster.names.batches in layout:
+        number = partition_of(found.type, found.id, len(states))
+        if (left := cluster.ends(cluster.names.batches, [number])[number] - states[number].position) > 0:
+            notes.append(f"{left} batch(es) of its partition {number} are not applied yet; its change may be in one.")
+    return notes

@@ -1,0 +1,127 @@
+"""The steps of `restock publish`: check everything, then print it or send it."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.commands import printable
+from pipeline.operations.connections import Session
+from pipeline.operations.publish import cells
+from pipeline.operations.publish.json_lines import message_from
+from pipeline.operations.publish.options import BadLine, Line, Options, Skipped
+from pipeline.operations.publish.reader import read_changes
+from pipeline.operations.publish.spool import CHANGES_PER_CHUNK, Spool, count_changes
+from pipeline.process.progress import Bar
+from schemas.errors import Outage, Refused, Unreadable
+from schemas.formats.plain_json import JsonMessage
+from schemas.limits import shorten
+from topics.announcer import Announcer
+
+MAX_LINES_NAMED = 100
+
+
+class Report(Struct):
+    # The good changes in the input, and how many of them, from the first on, the broker confirmed.
+    changes: int = 0
+    sent: int = 0
+    bad_lines: int = 0
+    skipped_lines: int = 0
+    errors: list[BadLine] = []
+    # Why the broker did not confirm the rest.
+    failure: str | None = None
+    # None without --wait.
+    settled: bool | None = None
+
+
+def from_flags(ids: list[str], options: Options) -> list[Line]:
+    known = options.types.get(options.type or "")
+    try:
+        each = [{"id": cells.whole_id(text, known)} for text in ids] or [{}]
+        return [message_from(fields, options) for fields in each]
+    except Unreadable as error:
+        raise Refused(str(error)) from None
+
+
+def from_file(path: Path | None, options: Options) -> Iterator[Line]:
+    """None is standard input."""
+    try:
+        with sys.stdin.buffer if path is None else path.open("rb") as stream, Bar() as bar:
+            size = path.stat().st_size if path and path.is_file() else 0
+            for count, line in enumerate(read_changes(stream, options)):
+                if count % CHANGES_PER_CHUNK == 0:
+                    if size:
+                        bar.show("Checking (kB)", stream.tell() // 1000, size // 1000)
+                    elif count:
+                        bar.show("Checking (lines)", count, count)
+                yield line
+    except OSError as error:
+        raise Refused(f"cannot read {path or 'standard input'}: {error.strerror}") from None
+
+
+def check(lines: Iterable[Line], spool: Spool) -> Report:
+    """Spool the good lines, and name the others on standard error."""
+    report = Report()
+    for line in lines:
+        if isinstance(line, BadLine):
+            report.bad_lines += 1
+            if report.bad_lines <= MAX_LINES_NAMED:
+                report.errors.append(BadLine(line.line, shorten(line.reason)))
+                print(printable(f"line {line.line}: {shorten(line.reason)}"), file=sys.stderr)
+        elif isinstance(line, Skipped):
+            report.skipped_lines += 1
+            if report.skipped_lines <= MAX_LINES_NAMED:
+                print(printable(f"line {line.line} is not a change, skipped: {line.text[:60]}"), file=sys.stderr)
+        else:
+            spool.add(line)
+    report.changes = spool.changes
+    return report
+
+
+def print_changes(spool: Spool) -> None:
+    """One change a line, in the form that `restock publish` reads."""
+    encode_lines = msgspec.json.Encoder().encode_lines
+    for chunk in spool.chunks():
+        changes = [
+            JsonMessage(
+                message.type,
+                id=object_id,
+                op=message.op,
+                version=version,
+                committed=message.committed or None,
+            )
+            for message in chunk
+            for object_id, version in zip_longest(message.ids, message.versions or [None])
+        ]
+        sys.stdout.buffer.write(encode_lines(changes))
+    sys.stdout.buffer.flush()
+
+
+def send(session: Session, spool: Spool, report: Report) -> None:
+    """Raises Outage only if nothing was sent; a later failure goes into the report."""
+    cluster = session.cluster
+    topic = cluster.names.cache_messages
+    if (found := cluster.layout().get(topic)) is None:
+        found = cluster.ensure_topics()[topic]
+        print(f"Warning: {topic} did not exist, so no worker has run here. Check kafka.prefix.", file=sys.stderr)
+    announcer = Announcer(session.sender, topic, found.partitions)
+    # The announcer counts messages, and the user counts changes.
+    changes_in_first = {0: 0}
+    messages = 0
+    try:
+        with Bar() as bar:
+            for chunk in spool.chunks():
+                changes = changes_in_first[messages] + sum(map(count_changes, chunk))
+                messages += len(chunk)
+                changes_in_first[messages] = changes
+                announcer.send(chunk)
+                bar.show("Sending", changes_in_first[announcer.confirmed], spool.changes)
+            announcer.flush()
+    except Outage as outage:
+        report.failure = str(outage)
+    except KeyboardInterrupt:
+        report.failure = "interrupted"
+    report.sent = changes_in_first[announcer.confirmed]

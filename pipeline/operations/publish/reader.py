@@ -1,0 +1,60 @@
+"""Turns bytes into lines, and chooses the format by the first line that has any text."""
+
+import codecs
+from collections.abc import Iterator
+from io import TextIOWrapper
+from itertools import chain
+from typing import BinaryIO
+
+from pipeline.operations.publish.csv_rows import read_csv
+from pipeline.operations.publish.json_lines import COMMENT, read_json_lines
+from pipeline.operations.publish.options import Line, Options, Skipped
+from schemas.errors import Refused
+from schemas.limits import MAX_RECORD_BYTES
+
+
+def read_changes(stream: BinaryIO, options: Options) -> Iterator[Line]:
+    """Each line's message or fault, in bounded memory. Raises Refused if the whole file is unreadable."""
+    lines = _lines(stream, options.encoding)
+    for number, line in enumerate(lines, 1):
+        text = line.strip()
+        if not text:
+            continue
+        if not options.header:
+            yield from read_csv(chain([line], lines), number, options)
+        elif text.startswith(COMMENT):
+            yield Skipped(number, text)
+            continue
+        elif text.startswith("{"):
+            yield from read_json_lines(chain([line], lines), number, options)
+        elif "".join(text.split())[:2] in ("[", "[{", "[]"):
+            raise Refused(f"line {number} starts a JSON array; give one object a line, as `jq -c '.[]'` does")
+        else:
+            yield from read_csv(chain([line], lines), number, options)
+
+
+def _lines(stream: BinaryIO, encoding: str) -> Iterator[str]:
+    try:
+        codecs.lookup(encoding)
+        text = TextIOWrapper(stream, encoding, errors="replace", newline="")
+    except LookupError:
+        raise Refused(f"--encoding {encoding} is not a text encoding; try utf-16 or cp1252") from None
+    number = 1
+    try:
+        while line := text.readline(MAX_RECORD_BYTES + 1):
+            if len(line) > MAX_RECORD_BYTES:
+                raise Refused(f"line {number} is over {MAX_RECORD_BYTES:,} characters; give one change a line")
+            if "\ufffd" in line or "\0" in line:
+                raise UnicodeError
+            # Files that were joined have a byte-order mark at each joint.
+            yield line.removeprefix("\ufeff")
+            number += 1
+    except UnicodeError:
+        raise Refused(
+            f"line {number} is not {encoding} text; save the file as UTF-8, "
+            "or name its encoding, such as --encoding utf-16 or --encoding cp1252"
+        ) from None
+    finally:
+        # Or it would close the caller's stream.
+        if not text.closed:
+            text.detach()
