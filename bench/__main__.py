@@ -14,7 +14,7 @@ from bench.contenders import PEER_NAMES, TWICE, Site, peer_python
 from bench.databases import Databases
 from bench.report import Case, Results, plot, table
 from bench.workloads import Backlog
-from tests.servers import Kafka, Postgres
+from tests.support.servers import Kafka, Postgres
 
 PARTS = ("rates", "latency", "memory", "idle", "crowd", "disk", "others")
 OTHERS = ("publish_cost", "capture_cost", "index_lookup")

@@ -18,7 +18,7 @@ from db.capture import Capture
 from db.database import Database
 from db.outbox import TABLE
 from db.settings import TypeSettings
-from tests.servers import MariaDB, Postgres
+from tests.support.servers import MariaDB, Postgres
 
 ROUNDS = 7
 ROWS = 20_000

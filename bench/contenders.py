@@ -16,8 +16,8 @@ from confluent_kafka import KafkaException
 
 from bench.databases import Databases, Sql
 from bench.workloads import PARTITIONS
-from tests.harness import Replica, Worker, environment
-from tests.waiting import eventually
+from tests.support.harness import Replica, Worker, environment
+from tests.support.waiting import eventually
 from topics.cluster import Cluster
 from topics.settings import KafkaSettings
 

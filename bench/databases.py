@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from db.settings import StoreSettings
 from db.store import Store
-from tests.servers import Postgres
+from tests.support.servers import Postgres
 
 _CREATE = (
     "CREATE TABLE item (id {integer} PRIMARY KEY, version BIGINT NOT NULL, name TEXT NOT NULL,"

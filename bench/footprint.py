@@ -9,8 +9,8 @@ from bench.contenders import Run, Site
 from bench.databases import Databases
 from bench.workloads import SPARE_ROWS, Backlog
 from restock_client import Publisher
-from tests.harness import environment
-from tests.waiting import eventually
+from tests.support.harness import environment
+from tests.support.waiting import eventually
 
 # A child's own peak includes what its parent held when it forked, so `verify` reports from inside.
 _VERIFY = """

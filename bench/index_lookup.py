@@ -15,7 +15,7 @@ from db.store import Store
 from db.store.views.plan import run
 from pipeline.operations.read import by_index
 from schemas.objects import Kind, Shape
-from tests.servers import MariaDB, Postgres
+from tests.support.servers import MariaDB, Postgres
 
 FEW = 10_000
 LOOKUPS = 2_000

@@ -9,7 +9,7 @@ from bench.contenders import Run, Site
 from bench.databases import Databases, Sql, require_equal
 from bench.workloads import as_json, new_producer
 from restock_client import Publisher
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 _COMMITS_PER_SECOND = 100
 _WARM_UP_SECONDS = 2

@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from restock_client import Publisher
-from tests.servers import Kafka
+from tests.support.servers import Kafka
 
 REQUIRED_RATIO = 20
 TOPIC = "restock.cache-messages"

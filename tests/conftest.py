@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import Kafka, NotInstalled, Postgres
-from tests.servers.shared import SharedServers, ask
+from tests.support.servers import Kafka, NotInstalled, Postgres
+from tests.support.servers.shared import SharedServers, ask
 
-pytest_plugins = ["tests.harness"]
+pytest_plugins = ["tests.support.harness"]
 
 CHINOOK = Path(__file__).parents[2] / "shared" / "data" / "chinook.sqlite"
 SERVERS = pytest.StashKey[SharedServers]()

@@ -1,4 +1,4 @@
-"""The settings as a flat list, from their declarations. `python -m pipeline.config.reference` renews docs/settings.md."""
+"""The settings as a flat list. `python -m pipeline.config.reference` renews docs/settings.md."""
 
 import json
 import re

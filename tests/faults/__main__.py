@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tests.faults.run import fault_run
-from tests.servers import NotInstalled
+from tests.support.servers import NotInstalled
 
 
 def positive(text):

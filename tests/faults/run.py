@@ -13,9 +13,9 @@ from schemas.errors import Outage
 from tests.faults import checker
 from tests.faults.chaos import SESSION_SECONDS, Chaos
 from tests.faults.writer import TABLES, Writer
-from tests.harness import System
-from tests.servers import Kafka, Postgres
-from tests.waiting import eventually
+from tests.support.harness import System
+from tests.support.servers import Kafka, Postgres
+from tests.support.waiting import eventually
 
 PARTITIONS = 4
 GAP_SECONDS = 2.6

@@ -7,8 +7,8 @@ from tests.faults import checker
 from tests.faults.chaos import KINDS
 from tests.faults.run import fault_run
 from tests.faults.writer import TABLES
-from tests.servers import NotInstalled
-from tests.unit.stores import open_store
+from tests.support.servers import NotInstalled
+from tests.support.stores import open_store
 
 
 def test_one_fault_of_each_kind_breaks_no_promise(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.stores import names_in
+from tests.support.stores import names_in
 from tests.unit.world import World
 
 

@@ -13,7 +13,7 @@ from schemas.errors import Conflict
 from schemas.groups import as_groups
 from schemas.messages import BatchMessage, CacheMessage
 from schemas.single_object import DEAD_LETTER, RETRY_MESSAGE
-from tests.unit.stores import SHAPE, found, look_of, names_in
+from tests.support.stores import SHAPE, found, look_of, names_in
 
 
 class ModelSource:

@@ -1,0 +1,272 @@
+"""Each flow setting, shown on a real worker and a real broker. A gate holds the work, and the queues fill behind it."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from structlog.testing import capture_logs
+
+from agents.decoding import Intake
+from agents.rules.letters import alarms
+from agents.runtime.partition_queue import MAX_READ_BYTES
+from schemas.clock import now_ms
+from schemas.messages import BatchMessage, Group
+from schemas.single_object import BATCH_MESSAGE
+from schemas.waiting import Change, Waiting
+from tests.support.waiting import eventually
+from topics.placement import partition_of
+
+ONE = {"partitions": 1}
+NEVER_MS = 3_600_000
+
+
+def send_batches(system, ids, partitions=1, padding=0):
+    """One batch message for each id."""
+    by_partition = {}
+    for id_ in ids:
+        group = Group("item", "refresh", ids=[str(id_)], offsets=[id_])
+        batch = BatchMessage(f"b{id_}" + "x" * padding, now_ms(), partitions, "test", "test", 0, id_, [group])
+        by_partition.setdefault(partition_of("item", str(id_), partitions), []).append(BATCH_MESSAGE.encode(batch))
+    for partition, values in by_partition.items():
+        system.produce(*((None, value) for value in values), queue="batches", partition=partition)
+
+
+def sent_batches(system):
+    return [BATCH_MESSAGE.decode(record.value()) for record in system.records("batches")]
+
+
+def held_applier(inner, replica):
+    worker = inner(replica, "applier")
+    stage = worker.placed("applier")
+    replica.wait()
+    return worker, stage, worker.gate(worker.context.source, "look")
+
+
+def until_reading_stops(stage):
+    """The feed pauses its partitions once it has had no room for a second."""
+    eventually(lambda: stage.feed._paused, describe=lambda: f"{stage.records_read} records were read")
+
+
+def finish(system, replica, gate):
+    gate.open()
+    replica.wait()
+    assert replica.objects() == system.items()
+
+
+def assert_at_once(gate, stage, count):
+    """`count` calls are held, while another lane has records and no worker."""
+    eventually(lambda: len(gate.held) >= count, describe=lambda: len(gate.held))
+    eventually(lambda: any(lane.records and not lane.busy for lane in list(stage.lanes.values())))
+    assert len(gate.held) == stage.workers.used == count
+
+
+def test_a_window_closes_at_max_size_or_after_delay_ms_and_both_are_live(system, inner):
+    replica = system.replica(kafka=ONE, batch={"delay_ms": NEVER_MS, "max_size": 10})
+    worker = inner(replica, "batcher")
+    stage = worker.placed("batcher")
+
+    system.announce(*({"id": id_} for id_ in range(9)))
+    eventually(lambda: stage.records_handled == 9)
+    assert sent_batches(system) == []
+    system.announce({"id": 9})
+    assert [batch.size for batch in eventually(lambda: sent_batches(system))] == [10]
+
+    worker.set("batch.max_size", 4)
+    system.announce({"ids": list(range(10))})
+    eventually(lambda: stage.records_handled == 11)
+    assert [batch.size for batch in sent_batches(system)] == [10, 4, 4, 2]
+
+    system.announce({"id": 1})
+    eventually(lambda: stage.records_handled == 12)
+    assert len(sent_batches(system)) == 4
+    worker.set("batch.delay_ms", 10)
+    eventually(lambda: len(sent_batches(system)) == 5)
+
+
+def test_a_batcher_stops_reading_at_queue_size_and_reads_read_size_at_a_time(system, inner):
+    batch = {"queue_size": 50, "read_size": 7, "delay_ms": NEVER_MS}
+    worker = inner(system.replica(kafka=ONE, batch=batch), "batcher")
+    stage, reads = worker.placed("batcher"), worker.reads("batcher")
+
+    system.announce(*({"id": id_} for id_ in range(300)))
+    until_reading_stops(stage)
+    assert 50 <= stage.records_read <= 50 + 7
+    assert max(count for _, count in reads) == 7
+
+    worker.set("batch.read_size", 30)
+    worker.set("batch.delay_ms", 0)
+    eventually(lambda: sum(batch.size for batch in sent_batches(system)) == 300)
+    assert max(count for _, count in reads) == 30
+
+
+def test_an_applier_stops_reading_at_queue_size(system, inner):
+    replica = system.replica(kafka=ONE, apply={"queue_size": 25})
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(400))
+    send_batches(system, range(400))
+
+    until_reading_stops(stage)
+    assert stage.queued.used == 25
+    finish(system, replica, gate)
+
+
+def test_a_worker_stops_reading_at_max_bytes(system, inner):
+    replica = system.replica(kafka=ONE, flow={"max_bytes": 20_000})
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(200))
+    send_batches(system, range(200), padding=1000)
+
+    until_reading_stops(stage)
+    assert 20_000 <= stage.bytes.used < 22_000
+    finish(system, replica, gate)
+
+
+def test_a_worker_reads_no_further_ahead_than_its_lanes_can_use(system, inner):
+    replica = system.replica(kafka=ONE)
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(400))
+    send_batches(system, range(400), padding=10_000)
+
+    until_reading_stops(stage)
+    assert 2 * MAX_READ_BYTES <= stage.bytes.used < 2 * MAX_READ_BYTES + 20_000
+    finish(system, replica, gate)
+
+
+def test_max_unacked_bounds_what_workers_hold_and_warns_when_it_is_reached(system, inner):
+    replica = system.replica(kafka=ONE, apply={"max_unacked": 3})
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(60))
+    with capture_logs() as logs:
+        send_batches(system, range(60))
+        eventually(lambda: stage.records_read == 60 and gate.held)
+        finish(system, replica, gate)
+
+    assert max(len(ids) for _, ids in gate.held) == 3
+    assert [one["log_level"] for one in logs if "apply.max_unacked is reached" in one["event"]] == ["warning"]
+
+
+def test_the_read_size_grows_by_100_after_a_full_read_and_shrinks_by_50_after_a_short_one(system, inner):
+    replica = system.replica(kafka=ONE, apply={"read_size": 30, "read_min": 25, "read_max": 180})
+    worker = inner(replica, "applier")
+    stage, reads = worker.placed("applier"), worker.reads("applier")
+    send_batches(system, range(1500))
+    replica.wait()
+    for id_ in range(1500, 1505):
+        send_batches(system, [id_])
+        eventually(lambda: stage.records_read > id_)  # noqa: B023
+
+    for (asked, got), (next_asked, _) in pairwise(list(reads)):
+        assert got <= asked
+        assert next_asked == (min(180, asked + 100) if got == asked else max(25, asked - 50))
+    assert {25, 180} <= {asked for asked, _ in reads}
+
+    worker.set("apply.read_size", 77)
+    assert stage.room() == 77
+    worker.set("apply.read_max", 60)
+    assert stage.room() == 60
+    worker.set("apply.read_max", 300)
+    worker.set("apply.read_min", 200)
+    assert stage.room() == 200
+
+
+def test_apply_workers_goes_from_1_to_64_while_the_worker_runs(system, inner):
+    replica = system.replica(kafka={"partitions": 65}, apply={"workers": 64})
+    worker = inner(replica, "applier")
+    stage = worker.placed("applier")
+    replica.wait()
+    worker.set("apply.workers", 1)
+    eventually(lambda: not stage.workers.used and not stage._ready)
+    looks = worker.gate(worker.context.source, "look")
+    system.add_items(range(500))
+    send_batches(system, range(500), partitions=65)
+
+    eventually(lambda: stage.records_read == 500)
+    assert_at_once(looks, stage, 1)
+    worker.set("apply.workers", 64)
+    assert_at_once(looks, stage, 64)
+    looks.open()
+    replica.wait()
+    assert replica.objects() == system.items()
+
+
+def test_with_0_workers_an_applier_handles_each_read_before_it_makes_the_next(system, inner):
+    replica = system.replica(kafka=ONE, apply={"workers": 0, "read_size": 5, "read_min": 5, "read_max": 5})
+    _, stage, gate = held_applier(inner, replica)
+    system.add_items(range(40))
+    send_batches(system, range(40))
+
+    until_reading_stops(stage)
+    assert 1 <= stage.records_read == stage.unacked.used <= 5
+    finish(system, replica, gate)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_batch_workers_and_retry_workers_are_the_partitions_worked_on_at_once(system, inner, workers):
+    sections = {"kafka": {"partitions": 4}, "batch": {"workers": workers}, "retry": {"workers": workers}}
+    replica = system.replica(**sections)
+    inner(replica, "applier").stop()
+    worker = inner(replica, "batcher", "retrier")
+    batcher, retrier = worker.placed("batcher"), worker.placed("retrier")
+    eventually(lambda: not (batcher.workers.used or retrier.workers.used))
+    decoding = worker.gate(Intake, "decode")
+    waking = worker.gate(worker.context.store.waiting, "wake")
+    [alarm] = alarms("default", 0, [Waiting("item", "1", Change(), "parked", 0, 0, 0)], 0, 1)
+    for partition in range(4):
+        system.produce((None, json.dumps({"type": "item", "ids": [partition]})), partition=partition)
+        system.produce((None, alarm.value), queue="retry", partition=partition)
+
+    for calls, stage in ((decoding, batcher), (waking, retrier)):
+        if workers:
+            assert_at_once(calls, stage, workers)
+        else:
+            until_reading_stops(stage)
+            assert stage.workers.used == 1
+        calls.open()
+        eventually(lambda: stage.records_handled == 4)  # noqa: B023
+
+
+def test_max_keys_per_second_caps_the_looks_at_waiting_changes(system, inner):
+    load = {"interval_ms": 1, "attempts": 1_000_000, "max_keys_per_second": 40}
+    replica = system.replica(kafka=ONE, load=load)
+    worker = inner(replica, "batcher", "applier")
+    system.announce({"ids": list(range(200)), "op": "create"})
+    eventually(lambda: worker.context.store.waiting.count("looking") == 200)
+
+    began, looks = now_ms(), worker.gate(worker.context.source, "look")
+    looks.open()
+    eventually(lambda: len(looks.held) >= 5)
+    keys, seconds = sum(len(ids) for _, ids in list(looks.held)), (now_ms() - began) / 1000
+    # A slow machine can only look at fewer. The first page is not paid for until it has been read.
+    assert keys <= 40 * seconds + 20
+
+    worker.set("load.max_keys_per_second", 4000)
+    eventually(lambda: len(looks.held[-1][1]) == 200)
+
+
+@pytest.mark.parametrize(
+    ("limit", "on_overflow"),
+    [({"max_messages": 20}, "resync"), ({"max_bytes": 2000}, "resync"), ({"max_messages": 20}, "warn")],
+)
+def test_past_a_backlog_limit_a_replica_skips_ahead_and_repairs_or_only_warns(system, inner, limit, on_overflow):
+    replica = system.replica(kafka=ONE, apply={"max_unacked": 5, "queue_size": 5})
+    worker, _, gate = held_applier(inner, replica)
+    system.add_items(range(100))
+    send_batches(system, range(100), padding=100)
+    eventually(lambda: gate.held)
+    assert not worker.has_trouble("backlog_limit")
+
+    worker.set("backlog.on_overflow", on_overflow)
+    [(name, value)] = limit.items()
+    worker.set(f"backlog.{name}", value)
+    eventually(lambda: worker.has_trouble("backlog_limit"))
+    with capture_logs() as logs:
+        finish(system, replica, gate)
+
+    applied = sum(one["event"] == "Batch applied" for one in logs)
+    gaps = [one["gap"] for one in logs if "gap" in one]
+    if on_overflow == "warn":
+        assert (applied, gaps) == (100, [])
+    else:
+        assert applied <= 10
+        assert f"backlog.{name} = {value}" in gaps[0]
+    eventually(lambda: not worker.has_trouble("backlog_limit"))

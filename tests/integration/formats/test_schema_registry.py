@@ -1,0 +1,105 @@
+"""The real registry client, against a small server that answers as Confluent's REST API does."""
+
+import json
+import logging
+import threading
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from pydantic import SecretStr
+
+from schemas.errors import Outage, Refused
+from schemas.formats import CacheDecoder
+from schemas.single_object import header_of
+from tests.support.mishaps import assert_catches_up, assert_no_attempt_was_spent, until_troubled
+from tests.support.samples import TYPES, avro_body, confluent, messages, reason, writer_schema
+from topics.registry import schema_lookup
+
+SCHEMA = writer_schema(without=["op", "versions", "committed"])
+BODY = avro_body(SCHEMA, {"type": "track", "ids": ["1"]})
+
+
+class Registry(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked += 1
+        if self.headers["Authorization"] != "Basic " + b64encode(b"me:hunter2/,:").decode():
+            status, answer = 401, {"error_code": 401, "message": "Unauthorized"}
+        elif self.server.failing:
+            status, answer = self.server.failing, {"error_code": self.server.failing}
+        elif self.path.rstrip("?") == "/schemas/ids/7":
+            status, answer = 200, {"schema": json.dumps(SCHEMA)}
+        else:
+            status, answer = 404, {"error_code": 40403, "message": "Schema not found"}
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+
+@pytest.fixture
+def registry():
+    with HTTPServer(("127.0.0.1", 0), Registry) as server:
+        server.asked, server.failing = 0, None
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def decoder_for(port, password="hunter2%2F,:"):
+    return CacheDecoder(TYPES, schema_lookup(SecretStr(f"http://me:{password}@127.0.0.1:{port}")))
+
+
+def test_a_schema_is_fetched_once_and_the_password_is_not_logged(registry, caplog):
+    caplog.set_level(logging.DEBUG)
+    decoder = decoder_for(registry.server_port)
+    for _ in range(3):
+        assert messages(confluent(7, BODY), decoder=decoder)[0].ids == ["1"]
+    assert registry.asked == 1
+    assert "hunter2" not in caplog.text
+
+
+def test_an_unknown_schema_id_is_the_records_fault(registry):
+    assert "has no schema 8" in reason(confluent(8, BODY), decoder=decoder_for(registry.server_port))
+
+
+@pytest.mark.parametrize("status", [404, 500, 503])
+def test_a_failing_registry_is_an_outage_until_it_recovers(registry, status):
+    decoder = decoder_for(registry.server_port)
+    registry.failing = status
+    with pytest.raises(Outage, match=f"HTTP {status}"):
+        messages(confluent(7, BODY), decoder=decoder)
+    registry.failing = None
+    assert messages(confluent(7, BODY), decoder=decoder)
+
+
+def test_an_unreachable_registry_or_a_wrong_password_is_an_outage(registry, closed_port):
+    for port, named in [(closed_port, "no usable answer"), (registry.server_port, "user or password")]:
+        with pytest.raises(Outage, match=named) as caught:
+            messages(confluent(7, BODY), decoder=decoder_for(port, "hunter3"))
+        assert caught.value.part == "registry"
+        assert "hunter3" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["me:hunter2@registry", "http://me:hunter2/x@registry", "http://a:1/hunter2@b"])
+def test_a_malformed_address_is_refused_without_being_shown(url):
+    with pytest.raises(Refused, match="schema_registry_url") as caught:
+        schema_lookup(SecretStr(url))
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_worker_waits_for_its_registry_and_reads_the_schemas_in_its_folder(system, registry, tmp_path):
+    (tmp_path / "writers").mkdir()
+    (tmp_path / "writers" / "ours.avsc").write_text(json.dumps(SCHEMA))
+    url = f"http://me:hunter2%2F,:@127.0.0.1:{registry.server_port}"
+    replica = system.replica(kafka={"schema_registry_url": url, "schema_dir": str(tmp_path / "writers")})
+    worker = replica.start()
+    system.add_items([1, 2])
+    framed, single = (avro_body(SCHEMA, {"type": "item", "ids": [id_]}) for id_ in "12")
+
+    registry.failing = 503
+    system.produce(("item:1", confluent(7, framed)), ("item:2", header_of(SCHEMA) + single))
+    until_troubled(worker, "broker_down")
+    registry.failing = None
+
+    assert_catches_up(system, replica)
+    assert_no_attempt_was_spent(system)

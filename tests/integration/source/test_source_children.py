@@ -1,0 +1,74 @@
+import pytest
+
+from db.source.reader import Reader
+from schemas.objects import Kind
+from tests.integration.source.conftest import objects, scan_all
+
+LINES = {"lines": {"table": "line", "on": "item_id", "exclude": ["item_id"]}}
+
+
+@pytest.fixture
+def invoices(shop):
+    shop.run(
+        "CREATE TABLE item (id INTEGER PRIMARY KEY, total INTEGER)",
+        "CREATE TABLE line (n INTEGER PRIMARY KEY, item_id BIGINT, price DECIMAL(6,2))",
+        "INSERT INTO item VALUES (1, 3), (2, 0), (3, 5)",
+        "INSERT INTO line VALUES (10, 1, 2), (9, 1, 1), (11, 3, 5), (12, NULL, 7)",
+    )
+    return shop
+
+
+def test_children_are_arrays_in_key_order(invoices):
+    dear = {"query": "SELECT n, item_id FROM line WHERE price > 4", "key": "n", "on": "item_id"}
+    source = invoices.source(children=LINES | {"dear": dear})
+    found = objects(source.look("item", ["1", "2", "3"]))
+
+    assert found["1"]["lines"] == [{"n": 9, "price": "1.00"}, {"n": 10, "price": "2.00"}]
+    assert found["2"] == {"id": 2, "total": 0, "lines": [], "dear": []}
+    assert found["3"]["dear"] == [{"n": 11, "item_id": 3}]
+    assert scan_all(source, 2) == (found, {})
+    assert source.shape("item").children == {"lines": ("n", "price"), "dear": ("n", "item_id")}
+    assert source.shape("item").fields["lines"] is Kind.JSON
+
+
+@pytest.mark.parametrize("path", ["look", "scan"])
+def test_a_commit_between_parent_and_children_shows_in_neither(invoices, monkeypatch, path):
+    source = invoices.source(children=LINES)
+    read_children, reads = Reader._children, []
+
+    def commit_then_read(*args):
+        invoices.run("BEGIN", "UPDATE item SET total = total + 1", "UPDATE line SET price = price + 1", "COMMIT")
+        reads.append(args)
+        return read_children(*args)
+
+    monkeypatch.setattr(Reader, "_children", commit_then_read)
+    look = source.look("item", ["1", "2", "3"]) if path == "look" else source.scan("item", None, 9).look
+
+    assert objects(look)["3"] == {"id": 3, "total": 5, "lines": [{"n": 11, "price": "5.00"}]}
+    assert len(reads) == 1
+
+
+def test_children_of_a_composite_key_that_they_spell_differently(shop):
+    text = {"sqlite": "TEXT COLLATE NOCASE", "postgresql": "citext", "mysql": "VARCHAR(9)"}[shop.dialect]
+    if shop.dialect == "postgresql":
+        shop.run("CREATE EXTENSION citext")
+    shop.run(
+        f"CREATE TABLE item (a {text}, b INTEGER, PRIMARY KEY (a, b))",
+        f"CREATE TABLE line (n INTEGER PRIMARY KEY, x {text}, y INTEGER)",
+        "INSERT INTO item VALUES ('key', 1), ('key', 2)",
+        "INSERT INTO line VALUES (1, 'KEY', 1), (2, 'key', 1), (3, 'key', 2)",
+    )
+    source = shop.source(children={"lines": {"table": "line", "on": ["x", "y"], "columns": []}})
+    assert objects(source.look("item", ['["key","1"]']))['["key","1"]']["lines"] == [{"n": 1}, {"n": 2}]
+
+
+def test_a_bad_child_fails_only_its_parent(shop_on):
+    shop = shop_on("sqlite")
+    shop.run(
+        "CREATE TABLE item (id INTEGER PRIMARY KEY)",
+        "CREATE TABLE line (n INTEGER PRIMARY KEY, item_id INTEGER, note TEXT)",
+        "INSERT INTO item VALUES (1), (2)",
+        "INSERT INTO line VALUES (1, 1, CAST(X'ff' AS TEXT)), (2, 2, 'fine')",
+    )
+    found, failed = scan_all(shop.source(children=LINES), 9)
+    assert (found, list(failed)) == ({"2": {"id": 2, "lines": [{"n": 2, "note": "fine"}]}}, ["1"])

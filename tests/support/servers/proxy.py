@@ -1,0 +1,112 @@
+"""A loopback TCP proxy, which gives one test an outage or a slow link to a server that other tests share."""
+
+import asyncio
+import contextlib
+import threading
+
+import sqlalchemy
+
+from tests.support.servers.process import free_port
+
+
+class Proxy:
+    """`with Proxy(database_url) as proxy:` serves the same database at `proxy.url`."""
+
+    def __init__(self, url):
+        self._target = sqlalchemy.make_url(url)
+        self.port = free_port()
+        self.url = self._target.set(host="127.0.0.1", port=self.port).render_as_string(hide_password=False)
+        self._listener = None
+        self._connections = set()
+        self._flowing = asyncio.Event()
+        # Seconds by which each answer of the server is held back.
+        self.delay = 0.0
+
+    def cut(self):
+        """Close every connection and refuse new ones, like a server that has crashed."""
+        self._run(self._cut())
+
+    def hang(self):
+        """Keep and accept connections but forward nothing, like a network that drops packets."""
+        self._run(self._listen(flowing=False))
+
+    def restore(self):
+        """Accept and forward again. What `hang` held back is delivered."""
+        self._run(self._listen(flowing=True))
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.restore()
+        return self
+
+    def __exit__(self, *exception):
+        self.cut()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _run(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _listen(self, flowing):
+        if flowing:
+            self._flowing.set()
+        else:
+            self._flowing.clear()
+        if self._listener is None:
+            self._listener = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
+
+    async def _cut(self):
+        if self._listener:
+            self._listener.close()
+            self._listener = None
+        connections = list(self._connections)
+        for connection in connections:
+            connection.cancel()
+        await asyncio.gather(*connections, return_exceptions=True)
+
+    def _accept(self, reader, writer):
+        if self._listener is None:  # Accepted just before a cut.
+            writer.transport.abort()
+            return
+        connection = asyncio.create_task(self._serve(reader, writer))
+        self._connections.add(connection)
+        connection.add_done_callback(lambda _: writer.transport.abort())
+        connection.add_done_callback(self._connections.discard)
+
+    async def _serve(self, from_client, to_client):
+        await self._flowing.wait()
+        with contextlib.suppress(OSError):
+            from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
+            try:
+                await asyncio.gather(self._copy(from_client, to_server), self._copy(from_server, to_client, True))
+            finally:
+                to_server.transport.abort()
+
+    async def _copy(self, reader, writer, answers=False):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(65536):
+                if answers and self.delay:
+                    await asyncio.sleep(self.delay)
+                await self._flowing.wait()
+                writer.write(self._rewrite(data) if answers else data)
+                await writer.drain()
+        await self._flowing.wait()
+        writer.close()
+
+    def _rewrite(self, answer):
+        return answer
+
+
+class KafkaProxy(Proxy):
+    """Serves a broker at `proxy.bootstrap_servers`, and advertises itself so that clients do not go around it."""
+
+    def __init__(self, bootstrap_servers):
+        super().__init__(f"kafka://{bootstrap_servers}")
+        self.bootstrap_servers = f"127.0.0.1:{self.port}"
+
+    def _rewrite(self, answer):
+        host = self._target.host.encode()
+        return answer.replace(host + self._target.port.to_bytes(4, "big"), host + self.port.to_bytes(4, "big"))

@@ -1,0 +1,112 @@
+"""The settings that time a change, shown on real turns at a store, with the clock in the test's hands."""
+
+import pytest
+
+from agents.apply.cycle import Turns
+from agents.settings import AgentSettings
+from db.source import Source
+from db.store import Store
+from schemas.messages import BatchMessage, Group
+from schemas.single_object import RETRY_MESSAGE
+from tests.support.harness import CREATE_ITEM, Sql
+
+
+class Bench:
+    """One partition. `item` and `twin` are two types on one table."""
+
+    def __init__(self, folder, twin=None, may_lag=False, **sections):
+        self.sql = Sql(f"sqlite:///{folder}/source.db")
+        self.sql(CREATE_ITEM)
+        item = {"table": "item", "version": "version"}
+        settings = AgentSettings(
+            source={"url": self.sql.url, "may_lag": may_lag},
+            store={"url": f"sqlite:///{folder}/store.db"},
+            types={"item": item, "twin": item | (twin or {})},
+            **sections,
+        )
+        source, self.store = Source(settings.source, settings.types), Store(settings.store)
+        self.store.migrate()
+        self.store.replica.establish("default", "topic", {0: 0}, {}, 0)
+        self.store.definitions.declare(settings.types)
+        for name, held in self.store.definitions.all().items():
+            self.store.definitions.adopt(source.shape(name), held, [])
+        self._turns = Turns(source, self.store, lambda: settings)
+
+    def write(self, version):
+        self.sql("REPLACE INTO item VALUES (1, :version, 'one')", {"version": version})
+
+    def turn(self, now, op=None, types=("item",), skipped=0):
+        """With `op`, a change to object 1 arrives."""
+        state = self.store.partitions.state(0)
+        groups = [Group(name, op, ids=["1"], offsets=[state.position]) for name in types]
+        batch = BatchMessage("batch", now, 1, "topic", "topic", 0, state.position, groups)
+        return self._turns.take(state, [(state.position + skipped, batch)] if op else [], 100, now)
+
+    def version(self, type_name="item"):
+        stored = self.store.objects.get(type_name, ["1"])
+        return stored["1"].version if stored else None
+
+    def state(self):
+        return next((one.state for one in self.store.waiting.of("item", ["1"])), None)
+
+
+def test_a_change_gets_load_attempts_in_each_of_retry_attempts_rounds_and_then_dies(tmp_path):
+    bench = Bench(tmp_path, load={"attempts": 3, "interval_ms": 250}, retry={"attempts": 2, "interval_ms": 1000})
+    looks, alarms = [], []
+    for now in range(0, 6000, 125):
+        if alarms and alarms[-1].due_at == now:
+            bench.store.waiting.wake(alarms[-1:], now)
+        outcome = bench.turn(now, None if now else "create")
+        looks += [now] * outcome.objects
+        alarms += [RETRY_MESSAGE.decode(one.value) for one in outcome.entry.outbound if one.queue == "retry"]
+
+    assert looks == [0, 250, 500, 1500, 1750, 2000, 3000, 3250, 3500]
+    assert bench.state() == "dead"
+
+
+@pytest.mark.parametrize(("own", "twin_at"), [(None, 500), (0, 0), (800, 800)])
+def test_delay_ms_holds_the_first_look_and_a_type_may_have_its_own(tmp_path, own, twin_at):
+    bench = Bench(tmp_path, apply={"delay_ms": 500}, twin={"delay_ms": own})
+    bench.write(1)
+    arrived = {}
+    for now in range(0, 1000, 100):
+        bench.turn(now, None if now else "refresh", types=("item", "twin"))
+        arrived = {name: now for name in ("item", "twin") if bench.version(name)} | arrived
+
+    assert arrived == {"item": 500, "twin": twin_at}
+
+
+def test_a_hot_object_neither_starves_nor_loses_its_delay(tmp_path):
+    bench = Bench(tmp_path, apply={"delay_ms": 500})
+    for version, now in enumerate(range(0, 3001, 100)):
+        bench.write(version)
+        bench.turn(now, "refresh")
+        assert now < 500 or version - bench.version() <= 5
+
+    # The last change was announced at 3000, and its transaction commits just inside the delay.
+    bench.turn(3400)
+    bench.write(99)
+    assert bench.state() == "looking"
+    bench.turn(3500)
+    assert (bench.version(), bench.state()) == (99, None)
+
+
+@pytest.mark.parametrize(("may_lag", "version"), [(False, 1), (True, 2)])
+def test_may_lag_finds_a_write_that_reaches_the_source_after_its_change(tmp_path, may_lag, version):
+    bench = Bench(tmp_path, may_lag=may_lag)
+    bench.write(1)
+    bench.turn(0, "update")
+    bench.write(2)
+    bench.turn(5_000)
+    assert bench.version() == version
+
+    bench.turn(AgentSettings().patience.total_ms)
+    assert bench.state() is None
+
+
+def test_batches_that_never_arrive_order_a_repair(tmp_path):
+    bench = Bench(tmp_path)
+    bench.turn(0, "refresh")
+    assert bench.store.errands.due_scans(0) == []
+    bench.turn(0, "refresh", skipped=2)
+    assert {due.reason for due in bench.store.errands.due_scans(0)} == {"batches 1 to 2 of partition 0 never arrived"}
