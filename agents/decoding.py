@@ -16,7 +16,7 @@ from schemas.groups import as_groups
 from schemas.limits import shorten
 from schemas.messages import DeadLetter, Group, Origin, Record
 from schemas.single_object import DEAD_LETTER
-from topics.consumer import Place
+from topics.consumer import Partition
 from topics.dead_letters import letter_record
 from topics.producer import Outgoing, TooLarge
 
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 _BYTES_IN_A_SMALL_LETTER = 512
 
 
-class Intake:
+class RecordDecoder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._decoder = cache_decoder(context.settings)
@@ -34,7 +34,7 @@ class Intake:
         """None unless each record is one good change. It takes about a microsecond for each, and never blocks."""
         return self._decoder.decode_singles(records)
 
-    def decode(self, place: Place, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
+    def decode(self, place: Partition, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
         """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
         decoded = self._decoder.decode_all(records)
         groups, rejected, letters = as_groups(decoded.messages, decoded.offsets), decoded.rejected, []
@@ -77,7 +77,7 @@ class Intake:
         except Unreadable as error:
             again = replace(letter, reason=shorten(str(error)), attempts=letter.attempts + 1, failed_at=now_ms())
             return [], self._open(again)
-        # A replay is out of order by nature, and its transaction is long over: one look is all it needs.
+        # A replay is out of order by nature, and its transaction is long over: one load is all it needs.
         groups = as_groups([replace(one, committed=True) for one in messages], [offset] * len(messages))
         return groups, letter_record(self._context.cluster, letter.letter_id, None)
 

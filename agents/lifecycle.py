@@ -1,4 +1,4 @@
-"""Registers a worker's agents and chores on a Faust app, starts them in order, and drains them."""
+"""Registers a worker's agents and periodic tasks on a Faust app, starts them in order, and drains them."""
 
 import asyncio
 import time
@@ -11,16 +11,16 @@ import structlog
 
 from agents.applier import add_applier
 from agents.batcher import add_batcher
-from agents.monitors.dead_letters import Reminder
-from agents.monitors.definitions import Definitions
-from agents.monitors.heartbeat import Presence
-from agents.monitors.topics import Topology
-from agents.reconcile.runner import Scanner
+from agents.monitors.dead_letters import DeadLetterMonitor
+from agents.monitors.definitions import DefinitionMonitor
+from agents.monitors.heartbeat import HeartbeatMonitor
+from agents.monitors.topics import TopicMonitor
+from agents.reconcile.runner import ScanRunner
 from agents.relay import add_relay
 from agents.retrier import add_retrier
 from agents.runtime.context import Context
-from agents.runtime.dispatcher import Stage
-from agents.runtime.scheduler import TICK_SECONDS, Chore
+from agents.runtime.dispatcher import Dispatcher
+from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask
 from agents.settings import AgentSettings
 from schemas.errors import Conflict, Outage, Refused, TypeOutage
 from topics.clients import Settling
@@ -36,32 +36,32 @@ WithLive = Callable[[Mapping[str, Any]], AgentSettings]
 """The worker's settings, with these live ones laid over them."""
 
 
-class Crew:
+class Lifecycle:
     def __init__(self, app: faust.App, context: Context, with_live: WithLive) -> None:
         self.context = context
-        self.stages: dict[str, Stage[Any]] = {}
+        self.dispatchers: dict[str, Dispatcher[Any]] = {}
         if "batcher" in context.roles:
-            self.stages["batcher"] = add_batcher(app, context)
+            self.dispatchers["batcher"] = add_batcher(app, context)
         if "applier" in context.roles:
-            self.stages["applier"] = add_applier(app, context)
-            Scanner(context, self.stages["applier"])
+            self.dispatchers["applier"] = add_applier(app, context)
+            ScanRunner(context, self.dispatchers["applier"])
         if "retrier" in context.roles:
-            self.stages["retrier"] = add_retrier(app, context)
+            self.dispatchers["retrier"] = add_retrier(app, context)
         if "relay" in context.roles:
             add_relay(context)
-        self.presence = Presence(context)
-        self.reminder = Reminder(context)
-        self._topology = Topology(context, self._rejoin)
-        self._definitions = Definitions(context) if "applier" in context.roles else None
+        self.heartbeat_monitor = HeartbeatMonitor(context)
+        self.dead_letter_monitor = DeadLetterMonitor(context)
+        self._topology = TopicMonitor(context, self._rejoin)
+        self._definitions = DefinitionMonitor(context) if "applier" in context.roles else None
         self._with_live = with_live
         self._live: Mapping[str, Any] = {}
         # The replica has run before, so its settings were right once.
         self._established = False
-        context.chores.add(
-            Chore(context.check_ready, TICK_SECONDS, when=lambda: context.has_store and not context.ready)
+        context.scheduler.add(
+            PeriodicTask(context.check_ready, TICK_SECONDS, when=lambda: context.has_store and not context.ready)
         )
-        context.chores.at_each_tick(self._follow_control)
-        app.timer(TICK_SECONDS, traced=False)(context.chores.tick)
+        context.scheduler.at_each_tick(self._follow_control)
+        app.timer(TICK_SECONDS, traced=False)(context.scheduler.tick)
 
     async def start(self, on_waiting: Callable[[], None] = lambda: None) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
@@ -75,32 +75,32 @@ class Crew:
             except TypeOutage as mistake:
                 raise Refused(str(mistake)) from None
             except Outage as outage:
-                patience = _SETTLING_SECONDS if isinstance(outage, Settling) else _FIRST_START_SECONDS
+                retry_policy = _SETTLING_SECONDS if isinstance(outage, Settling) else _FIRST_START_SECONDS
                 if outage.part != "broker" and not context.connected:
                     with suppress(Outage):
                         await asyncio.to_thread(self._serve_other_replicas)
                 if self._established:
-                    if not context.vitals.is_troubled("start"):
+                    if not context.health.is_troubled("start"):
                         on_waiting()
-                    context.vitals.report_outage("start", outage)
-                    if context.connected and "batcher" in self.stages:
-                        self.stages["batcher"].feed.start()
-                elif time.monotonic() > began + patience:
+                    context.health.report_outage("start", outage)
+                    if context.connected and "batcher" in self.dispatchers:
+                        self.dispatchers["batcher"].consumer.start()
+                elif time.monotonic() > began + retry_policy:
                     raise Refused(str(outage)) from None
                 await asyncio.sleep(0.5)
-        context.vitals.clear("start")
+        context.health.clear("start")
         context.ready |= not context.has_store
-        for stage in self.stages.values():
-            stage.feed.start()
+        for dispatcher in self.dispatchers.values():
+            dispatcher.consumer.start()
 
     async def drain(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS
         if self.context.failure.done():
             deadline = 0
-        await asyncio.gather(*(stage.drain(deadline) for stage in self.stages.values()))
+        await asyncio.gather(*(dispatcher.drain(deadline) for dispatcher in self.dispatchers.values()))
         if self.context.connected:
             self.context.connected = self.context.started = False
-            await asyncio.to_thread(self.presence.leave)
+            await asyncio.to_thread(self.heartbeat_monitor.leave)
 
     def _prepare(self) -> None:
         context = self.context
@@ -114,13 +114,13 @@ class Crew:
             self._definitions.check_new()
         self._connect()
         if context.has_store:
-            self.presence.claim(self._topology.adopt_store())
+            self.heartbeat_monitor.claim(self._topology.adopt_store())
             self._topology.align_store()
         # Before declaring, or the other workers would find definitions that nobody stands for.
-        self.presence.send_heartbeat()
+        self.heartbeat_monitor.send_heartbeat()
         if self._definitions is not None:
             self._definitions.declare()
-            with context.vitals.surviving(self._definitions.follow.__qualname__):
+            with context.health.surviving(self._definitions.follow.__qualname__):
                 self._definitions.follow()
 
     def _connect(self) -> None:
@@ -145,8 +145,8 @@ class Crew:
             self.context.control.poll()
             if self._take_live_settings():
                 log.info("Live settings have changed", live=self._live)
-                for stage in self.stages.values():
-                    stage.wake_all()
+                for dispatcher in self.dispatchers.values():
+                    dispatcher.wake_all()
 
     def _take_live_settings(self) -> bool:
         live = self.context.control.settings()
@@ -155,5 +155,5 @@ class Crew:
         return changed
 
     def _rejoin(self) -> None:
-        for stage in self.stages.values():
-            stage.feed.rejoin()
+        for dispatcher in self.dispatchers.values():
+            dispatcher.consumer.rejoin()

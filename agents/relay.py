@@ -10,9 +10,9 @@ from typing import cast, get_args
 import structlog
 
 from agents.decoding import known_types
-from agents.monitors.capture import Triggers
+from agents.monitors.capture import CaptureMonitor
 from agents.runtime.context import Context
-from agents.runtime.scheduler import TICK_SECONDS, Chore
+from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask
 from db.outbox import Outbox, OutboxRow
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
@@ -35,9 +35,9 @@ def add_relay(context: Context) -> None:
     if context.settings.source.may_lag:
         log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         return
-    Triggers(context)
+    CaptureMonitor(context)
     relay = Relay(context)
-    context.chores.add(Chore(relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5))
+    context.scheduler.add(PeriodicTask(relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5))
 
 
 class Relay:
@@ -57,7 +57,7 @@ class Relay:
             while self._has_outbox and self._context.connected:
                 if rows := self._relay_page():
                     quiet_at = time.monotonic() + _QUIET_SECONDS
-                    self._context.chores.note_recovery()
+                    self._context.scheduler.note_recovery()
                 if time.monotonic() > quiet_at:
                     return
                 if rows < _ROWS_PER_PAGE:
@@ -83,10 +83,10 @@ class Relay:
     def _send(self, rows: Sequence[OutboxRow]) -> None:
         context, topic = self._context, self._context.names.cache_messages
         messages, doubtful = to_messages(rows, self._types)
-        announcer = Announcer(context.sender, topic, context.layout[topic].partitions)
+        announcer = Announcer(context.producer, topic, context.layout[topic].partitions)
         announcer.send(messages)
         # Each in a record of its own: the batcher rejects whole records, and makes them dead letters.
-        context.sender.send([Outgoing(topic, None, as_json(row)) for row in doubtful]).result()
+        context.producer.send([Outgoing(topic, None, as_json(row)) for row in doubtful]).result()
         announcer.flush()
 
 

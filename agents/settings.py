@@ -4,13 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from agents.rules.retry import Patience
+from agents.rules.retry import RetryPolicy
 from db.settings import SourceSettings, StoreSettings, TypeName, TypeSettings
 from schemas.section import Section, live
 from topics.settings import KafkaSettings
 
 MAX_WORKERS = 64
-# Times are kept as 64-bit integers, and all looks of all rounds must fit in one.
+# Times are kept as 64-bit integers, and all loads of all rounds must fit in one.
 _HOUR_MS = 3_600_000
 _YEAR_MS = 365 * 24 * _HOUR_MS
 
@@ -37,11 +37,11 @@ class BatchSettings(Section):
 
 class LoadSettings(Section):
     attempts: int = live(200, ge=1, le=1_000_000)
-    """Looks at a waiting change in each round."""
+    """Loads of a waiting change in each round."""
     interval_ms: int = live(100, ge=1, le=_HOUR_MS)
-    """Time between those looks. Below 100 draws a warning."""
+    """Time between those loads. Below 100 draws a warning."""
     max_keys_per_second: int = live(10_000, ge=1)
-    """Most waiting changes that one worker looks at in a second, so that they cannot flood the source."""
+    """Most waiting changes that one worker loads of in a second, so that they cannot flood the source."""
 
 
 class RetrySettings(Section):
@@ -60,7 +60,7 @@ class DeadLetterSettings(Section):
 
 class ApplySettings(Section):
     delay_ms: int = live(0, ge=0, le=_YEAR_MS)
-    """Hold changes this long before the first look."""
+    """Hold changes this long before the first load."""
     queue_size: int = Field(10_000, ge=1)
     """Batch messages read but not yet given to a worker."""
     max_unacked: int = live(1000, ge=1)
@@ -137,8 +137,8 @@ class AgentSettings(Section):
         return {name: self.types[name] for name in names}
 
     @property
-    def patience(self) -> Patience:
-        return Patience(self.load.attempts, self.load.interval_ms, self.retry.attempts, self.retry.interval_ms)
+    def retry_policy(self) -> RetryPolicy:
+        return RetryPolicy(self.load.attempts, self.load.interval_ms, self.retry.attempts, self.retry.interval_ms)
 
     def delay_ms(self, type_name: str) -> int:
         own = self.types[type_name].delay_ms if type_name in self.types else None

@@ -10,7 +10,7 @@ from bench.databases import Databases, require_equal
 from bench.peers.job import BATCH_SIZE, Copier
 from bench.workloads import SPARE_ROWS, Backlog
 
-_PATIENCE_SECONDS = 900
+_TIMEOUT_SECONDS = 900
 _BATCHER = slice(1)
 
 
@@ -37,7 +37,7 @@ def drain(site: Site, databases: Databases, contender: str, backlog: Backlog) ->
             backlog.send(site.brokers, run.prefix)
             cpu_before, batcher_before, began = run.cpu_seconds(), run.cpu_seconds(_BATCHER), time.monotonic()
         while len(run.store.versions(last_ids)) < len(last_ids):
-            if time.monotonic() > began + _PATIENCE_SECONDS or any(w.process.poll() for w in run.workers):
+            if time.monotonic() > began + _TIMEOUT_SECONDS or any(w.process.poll() for w in run.workers):
                 raise SystemExit(f"{contender} did not finish:\n{run.logs()}")
             time.sleep(0.02)
         drained = Drained(time.monotonic() - began, run.cpu_seconds() - cpu_before, run.peak_megabytes())
@@ -56,7 +56,7 @@ def fill(site: Site, databases: Databases, rows: int) -> Drained:
         worker = run.spawn_restock()
         began = worker.logged(r"(\S+) \[info +\] Running").group(1)
         cpu_before = run.cpu_seconds()
-        ended = worker.logged(r"(\S+) \[info +\] The first fill is complete", _PATIENCE_SECONDS).group(1)
+        ended = worker.logged(r"(\S+) \[info +\] The first fill is complete", _TIMEOUT_SECONDS).group(1)
         seconds = (datetime.fromisoformat(ended) - datetime.fromisoformat(began)).total_seconds()
         drained = Drained(seconds, run.cpu_seconds() - cpu_before, run.peak_megabytes())
         require_equal(source, run.store, rows)

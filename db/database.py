@@ -26,7 +26,7 @@ _CONNECT_SECONDS = 5
 _SERVER_HEAD_START_SECONDS = 1
 # A worker frozen inside a transaction must lose its locks, or it would hold up its successor.
 _IDLE_TRANSACTION_SECONDS = 10
-# A turn that waits for one locked table in the source holds up every other type.
+# A cycle that waits for one locked table in the source holds up every other type.
 _SOURCE_LOCK_SECONDS = 2
 
 
@@ -161,8 +161,8 @@ class Database:
         return {name: value for name, value in defaults.items() if name not in self.url.query}
 
     def _connect_psycopg(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
-        connection = _ImpatientConnection.connect(*args, **{"client_encoding": "utf8", **options})
-        connection.patience_seconds = self._timeout_ms / 1000 + _SERVER_HEAD_START_SECONDS
+        connection = _ConnectionWithTimeout.connect(*args, **{"client_encoding": "utf8", **options})
+        connection.timeout_seconds = self._timeout_ms / 1000 + _SERVER_HEAD_START_SECONDS
         # A statement prepared on a small table goes on scanning it whole, and breaks when a column changes its type.
         connection.prepare_threshold = None
         return connection
@@ -183,7 +183,7 @@ class Database:
                 f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
             ]
         if self.dialect == "mysql":
-            # Gap locks would make the store's writers deadlock; the source needs one snapshot for a look.
+            # Gap locks would make the store's writers deadlock; the source needs one snapshot for a load.
             level = "READ COMMITTED" if self.part == "store" else "REPEATABLE READ"
             statements = ["SET time_zone = '+00:00'", f"SET SESSION TRANSACTION ISOLATION LEVEL {level}"]
             mariadb = isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info()
@@ -206,17 +206,17 @@ class Database:
         return []
 
 
-class _ImpatientConnection(psycopg.Connection[Any]):
+class _ConnectionWithTimeout(psycopg.Connection[Any]):
     """libpq waits for ever on a server that has frozen, or on a proxy that forwards nothing."""
 
-    patience_seconds: float | None = None
+    timeout_seconds: float | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            return super().wait(gen, interval, timeout or self.patience_seconds)
+            return super().wait(gen, interval, timeout or self.timeout_seconds)
         except psycopg.errors._WaitTimeout:
             self.close()
-            raise psycopg.OperationalError(f"no answer in {self.patience_seconds:g} s") from None
+            raise psycopg.OperationalError(f"no answer in {self.timeout_seconds:g} s") from None
 
 
 def _parse(part: str, url: SecretStr | None) -> URL:

@@ -27,7 +27,7 @@ class SourceSettings(DatabaseSettings):
     url: SecretStr | None = None
     """SQLAlchemy URL of the database that holds the truth."""
     may_lag: bool = False
-    """The source is a read replica: keep looking at every change until the retry rounds would have ended."""
+    """The source is a read replica: keep loading every change until the retry rounds would have ended."""
 
 
 class StoreSettings(DatabaseSettings):
@@ -77,7 +77,7 @@ class TypeSettings(Rows):
     children: dict[str, ChildSettings] = {}
     """Rows of other tables to embed in the document, as arrays in key order."""
     delay_ms: int | None = live(None, ge=0)
-    """Hold this type's changes so long before the first look. The default is `apply.delay_ms`."""
+    """Hold this type's changes so long before the first load. The default is `apply.delay_ms`."""
 
     @property
     def digest(self) -> str:

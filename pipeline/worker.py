@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 import structlog
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from agents.runtime.context import Context, Role
-from agents.runtime.scheduler import Chore
+from agents.runtime.scheduler import PeriodicTask
 from agents.settings import MAX_WORKERS
 from pipeline.config.layers import Config
 from pipeline.operations import live_settings
@@ -52,21 +52,21 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     listener = listen(settings.http)
     context = Context(settings, roles)
     app = App(settings, listener, context.fail)
-    crew = Crew(app, context, config.with_usable_live)
-    add_routes(app, crew, config)
+    lifecycle = Lifecycle(app, context, config.with_usable_live)
+    add_routes(app, lifecycle, config)
     if embedded is not None:
-        context.chores.add(Chore(lambda: embedded.require(settings.kafka.bootstrap_servers), 2.0))
+        context.scheduler.add(PeriodicTask(lambda: embedded.require(settings.kafka.bootstrap_servers), 2.0))
     bar = Bar()
 
     def show_progress() -> None:
-        if scan := context.vitals.scanning:
+        if scan := context.health.scanning:
             bar.show(f"{'Comparing' if context.ready else 'Filling'} {scan.type}", scan.done, scan.total)
         else:
             bar.hide()
 
     async def start() -> None:
         try:
-            await crew.start(on_waiting=lambda: introduce("Waiting for the outage to end"))
+            await lifecycle.start(on_waiting=lambda: introduce("Waiting for the outage to end"))
         except Exception as error:
             context.fail(error)
             return
@@ -78,7 +78,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
         host, port = listener.getsockname()[:2]
         log.info(state, worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
 
-    context.chores.at_each_tick(show_progress)
+    context.scheduler.at_each_tick(show_progress)
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
@@ -95,7 +95,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     code = _report(error)
     Timer(_EXIT_SECONDS, _exit, [code]).start()
     starting.cancel()
-    await crew.drain()
+    await lifecycle.drain()
     await app.stop()
     return code
 

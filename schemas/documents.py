@@ -20,7 +20,7 @@ def same_document(one: str, other: str) -> bool:
 def _same(one: object, other: object) -> bool:
     if one != other:
         return False
-    # Python takes True for 1, so equal values still need a look at their types.
+    # Python takes True for 1, so equal values still need their types compared.
     if isinstance(one, dict) and isinstance(other, dict):
         return all(_same(value, other[name]) for name, value in one.items() if not isinstance(value, str))
     if isinstance(one, list) and isinstance(other, list):

@@ -23,7 +23,7 @@ class Groups:
             self.add(part_of(group, has_version))
             self.add(part_of(group, [not has for has in has_version]))
             return
-        # Any look settles these two, so their versions say nothing.
+        # Any load settles these two, so their versions say nothing.
         versioned = unversioned < len(group.versions) and not group.committed and group.op != "refresh"
         kind = (group.type, group.op, group.committed, group.watch, versioned)
         if (own := self._by_kind.get(kind)) is None:

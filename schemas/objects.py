@@ -39,7 +39,7 @@ class Shape(Struct, frozen=True):
     fingerprint: str
 
 
-class Look(Struct):
+class LoadResult(Struct):
     """One read of a set of objects. Each id asked for is in `ids`, `absent`, `aliases` or `failed`."""
 
     shape: Shape
@@ -59,6 +59,6 @@ class Look(Struct):
 class Page(Struct):
     """A run of objects in the source's key order."""
 
-    look: Look
+    loaded: LoadResult
     # Pass this to the next scan. None after the last page.
     cursor: str | None

@@ -12,27 +12,27 @@ Key = tuple[str, str]
 State = Literal["looking", "parked", "dead", "watched"]
 
 
-class Change(Struct, frozen=True, gc=False):
-    """What we expect a look at one object to show."""
+class ExpectedChange(Struct, frozen=True, gc=False):
+    """What we expect a load of one object to show."""
 
     op: Op = "refresh"
     version: int | None = None
     committed: bool = False
-    # It replaced a change that may not have committed, so the look that settles it may be too early.
+    # It replaced a change that may not have committed, so the load that settles it may be too early.
     watch: bool = False
     # Of the last cache message merged into it.
     offset: int = -1
 
 
 class Waiting(Struct, frozen=True, gc=False):
-    """An unsettled change in the store. It is looked at, parked until its next round, dead, or only watched."""
+    """An unsettled change in the store. It is due for a load, parked until its next round, dead, or only watched."""
 
     type: str
     id: str
-    change: Change
+    change: ExpectedChange
     state: State
     since: int
-    # None for a dead letter: only a replay or another change brings a look.
+    # None for a dead letter: only a replay or another change brings a load.
     due_at: int | None
     # The batch that brought it, by which `restock wait` tells earlier changes from later ones.
     batch_offset: int
@@ -57,15 +57,15 @@ class Scan(Struct, frozen=True):
 
 
 class Refresh(Struct, frozen=True, gc=False):
-    """An order to the owner of a partition to look at one object."""
+    """An order to the owner of a partition to load one object."""
 
     partition: int
     type: str
     id: str
 
 
-class Entry(Struct):
-    """All that one turn at a partition writes beside the objects."""
+class Checkpoint(Struct):
+    """All that one cycle at a partition writes beside the objects."""
 
     partition: int
     position: int

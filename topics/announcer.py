@@ -8,7 +8,7 @@ from itertools import repeat
 from schemas.messages import CacheMessage, Op
 from schemas.single_object import CACHE_MESSAGE
 from topics.placement import partitions_of, record_key
-from topics.producer import Outgoing, Sender
+from topics.producer import Outgoing, RecordProducer
 
 # With the longest ids, a record stays under half a megabyte.
 IDS_PER_RECORD = 200
@@ -49,8 +49,8 @@ def _records(packs: list[tuple[int, CacheMessage]], topic: str) -> Iterator[Outg
 class Announcer:
     """For one thread. Both calls block, and raise Outage if the broker does not confirm."""
 
-    def __init__(self, sender: Sender, topic: str, partitions: int) -> None:
-        self._sender = sender
+    def __init__(self, producer: RecordProducer, topic: str, partitions: int) -> None:
+        self._producer = producer
         self._topic = topic
         self._partitions = partitions
         self._in_flight: deque[tuple[Future[None], int]] = deque()
@@ -59,7 +59,7 @@ class Announcer:
 
     def send(self, messages: list[CacheMessage]) -> None:
         """Give it a few thousand at a time. It waits only when several such calls are unconfirmed."""
-        self._in_flight.append((self._sender.send(pack(messages, self._topic, self._partitions)), len(messages)))
+        self._in_flight.append((self._producer.send(pack(messages, self._topic, self._partitions)), len(messages)))
         self._await_all_but(_SENDS_IN_FLIGHT)
 
     def flush(self) -> None:

@@ -56,7 +56,7 @@ class Cluster:
         self.timeout = timeout
         self._embedded: bool | None = None
         # For each group that was asked about, a consumer that never joins it.
-        self._onlookers: dict[str, tuple[Consumer, Lock]] = {}
+        self._offset_readers: dict[str, tuple[Consumer, Lock]] = {}
         self._lock = Lock()
 
     def layout(self) -> Layout:
@@ -109,15 +109,15 @@ class Cluster:
         # Not the admin client: when a broker restarts, its questions about groups can time out from then on, or abort
         # the process (librdkafka issues 5511 and 4605).
         with self._lock:
-            if group not in self._onlookers:
-                self._onlookers[group] = self.clients.reader(group), Lock()
-        onlooker, its_turn = self._onlookers[group]
-        with its_turn, self.asking():
+            if group not in self._offset_readers:
+                self._offset_readers[group] = self.clients.reader(group), Lock()
+        reader, lock = self._offset_readers[group]
+        with lock, self.asking():
             try:
-                answer = onlooker.committed(asked, self.timeout)
+                answer = reader.committed(asked, self.timeout)
             finally:
                 # A refusal of the group arrives here, while the question only times out.
-                if (event := onlooker.poll(0)) is not None and (error := event.error()):
+                if (event := reader.poll(0)) is not None and (error := event.error()):
                     self.clients.note_error(error)
             for found in answer:
                 if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:

@@ -23,14 +23,14 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.6
 _ACTIVE_SECONDS = 2.0
-_SIP_SECONDS = 0.015
-_SIP_RECORDS = 200
+_LINGER_SECONDS = 0.015
+_LINGER_RECORDS = 200
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
 _LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 
 
-class Place(NamedTuple):
+class Partition(NamedTuple):
     topic: str
     partition: int
 
@@ -39,7 +39,7 @@ class Place(NamedTuple):
 class Cursor:
     """One run of reading a partition. A seek starts a new one, so that reads from before it can be told."""
 
-    place: Place
+    place: Partition
     # The offset after the last record handed over.
     offset: int
     # Where the partition ended at the last fetch.
@@ -47,10 +47,10 @@ class Cursor:
 
 
 class Listener(Protocol):
-    """Called in the feed's thread."""
+    """Called in the consumer's thread."""
 
-    def assigned(self, place: Place) -> None: ...
-    def revoked(self, place: Place) -> None: ...
+    def assigned(self, place: Partition) -> None: ...
+    def revoked(self, place: Partition) -> None: ...
     def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None: ...
     def failed(self, error: BaseException) -> None: ...
     def room(self) -> int:
@@ -60,10 +60,10 @@ class Listener(Protocol):
         """How many the last read returned."""
 
 
-class Feed:
+class GroupConsumer:
     """A partition that is assigned yields nothing until `seek` says where to start: no offset is ever guessed.
 
-    If an offset is lost, the feed joins its group afresh, so that whoever seeks finds the gap.
+    If an offset is lost, the consumer joins its group afresh, so that whoever seeks finds the gap.
     """
 
     def __init__(self, clients: Clients, group: str, topics: list[str], listener: Listener) -> None:
@@ -71,10 +71,10 @@ class Feed:
         self._group = group
         self._topics = topics
         self._listener = listener
-        self._cursors: dict[Place, Cursor | None] = {}
-        self._to_seek: set[Place] = set()
+        self._cursors: dict[Partition, Cursor | None] = {}
+        self._to_seek: set[Partition] = set()
         # Assigned, but the client has not yet shown that it knows where the log ends.
-        self._locating: set[Place] = set()
+        self._locating: set[Partition] = set()
         self._paused = False
         self._was_short = False
         self._active_at = time.monotonic()
@@ -158,12 +158,12 @@ class Feed:
         self._set_paused(consumer, room == 0)
         # A trickle is far cheaper in sips than record by record.
         if self._was_short:
-            self._closing.wait(_SIP_SECONDS)
+            self._closing.wait(_LINGER_SECONDS)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
-        if not messages and (first := consumer.poll(self._patience())) is not None:
+        if not messages and (first := consumer.poll(self._poll_seconds())) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
-        self._was_short = 0 < len(messages) < min(room, _SIP_RECORDS)
+        self._was_short = 0 < len(messages) < min(room, _LINGER_RECORDS)
         if not messages:
             return
         self._active_at = time.monotonic()
@@ -179,7 +179,7 @@ class Feed:
             else:
                 self._hand_over(consumer, list(run))
 
-    def _patience(self) -> float:
+    def _poll_seconds(self) -> float:
         """A record ends a poll at once, but a seek or a commit has to wait for it."""
         idle = time.monotonic() > self._active_at + _ACTIVE_SECONDS and not self._paused
         return _IDLE_POLL_SECONDS if idle else _POLL_SECONDS
@@ -207,9 +207,9 @@ class Feed:
             for _, run in groupby(of_topic, Message.partition):
                 records: list[Record] = list(run)
                 last = records[-1]
-                self._advance(consumer, Place(last.topic(), last.partition()), records, last.offset() + 1)
+                self._advance(consumer, Partition(last.topic(), last.partition()), records, last.offset() + 1)
 
-    def _advance(self, consumer: Consumer, place: Place, records: Sequence[Record], next_offset: int) -> None:
+    def _advance(self, consumer: Consumer, place: Partition, records: Sequence[Record], next_offset: int) -> None:
         self._locating.discard(place)
         cursor = self._cursors.get(place)
         if cursor is not None and place not in self._to_seek and next_offset > cursor.offset:
@@ -223,7 +223,7 @@ class Feed:
         if error.code() == KafkaError._PARTITION_EOF:
             # A log can end in transaction markers, which are never delivered but must be passed.
             end = cast(Record, event)
-            self._advance(consumer, Place(end.topic(), end.partition()), [], end.offset())
+            self._advance(consumer, Partition(end.topic(), end.partition()), [], end.offset())
         elif error.code() in _LOST_OFFSET or error.fatal():
             log.warning("The consumer lost its place and joins again", group=self._group, error=error.str())
             self._rejoin.set()
@@ -243,15 +243,15 @@ class Feed:
         # A pause outlives an assignment.
         (consumer.pause if self._paused else consumer.resume)(partitions)
         for partition in partitions:
-            place = Place(partition.topic, partition.partition)
+            place = Partition(partition.topic, partition.partition)
             self._cursors[place] = None
             self._locating.add(place)
             self._listener.assigned(place)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self._drop([Place(partition.topic, partition.partition) for partition in partitions])
+        self._drop([Partition(partition.topic, partition.partition) for partition in partitions])
 
-    def _drop(self, places: list[Place]) -> None:
+    def _drop(self, places: list[Partition]) -> None:
         for place in places:
             if place in self._cursors:
                 del self._cursors[place]

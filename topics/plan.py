@@ -11,7 +11,7 @@ from topics.cluster import Cluster
 from topics.settings import KafkaSettings
 
 
-class Group(Struct, frozen=True):
+class PlannedGroup(Struct, frozen=True):
     name: str
     purpose: str
 
@@ -26,7 +26,7 @@ class Acl(Struct, frozen=True):
     operations: tuple[str, ...]
 
 
-class Difference(Struct, frozen=True):
+class TopicDifference(Struct, frozen=True):
     topic: str
     # "exists", "partitions", or the name of a topic setting.
     setting: str
@@ -35,12 +35,12 @@ class Difference(Struct, frozen=True):
     action: str
 
 
-def groups(names: Catalogue, replica: str) -> list[Group]:
+def groups(names: Catalogue, replica: str) -> list[PlannedGroup]:
     return [
-        Group(names.batcher_group, "all batchers"),
-        Group(names.applier_group(replica), "this replica's appliers"),
-        Group(names.retrier_group(replica), "this replica's retriers"),
-        Group(names.reader_group, "named by readers, never joined"),
+        PlannedGroup(names.batcher_group, "all batchers"),
+        PlannedGroup(names.applier_group(replica), "this replica's appliers"),
+        PlannedGroup(names.retrier_group(replica), "this replica's retriers"),
+        PlannedGroup(names.reader_group, "named by readers, never joined"),
     ]
 
 
@@ -59,18 +59,18 @@ def acls(settings: KafkaSettings) -> list[Acl]:
     ]
 
 
-def differences(cluster: Cluster) -> list[Difference]:
+def differences(cluster: Cluster) -> list[TopicDifference]:
     layout, specs = cluster.layout(), cluster.names.specs()
     configs = _configs(cluster, [spec.name for spec in specs if spec.name in layout])
-    found: list[Difference] = []
+    found: list[TopicDifference] = []
     for spec in specs:
         if spec.name in layout:
             found += _compare(spec, layout[spec.name].partitions, configs[spec.name])
         else:
-            found.append(Difference(spec.name, "exists", "yes", "no", "Run `restock topics create`."))
+            found.append(TopicDifference(spec.name, "exists", "yes", "no", "Run `restock topics create`."))
     action = "Start its producer, or take it out of kafka.extra_topics."
     extra = [name for name in cluster.names.inputs if name != cluster.names.cache_messages]
-    return found + [Difference(name, "exists", "yes", "no", action) for name in extra if name not in layout]
+    return found + [TopicDifference(name, "exists", "yes", "no", action) for name in extra if name not in layout]
 
 
 def _configs(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -85,12 +85,12 @@ def _configs(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[str, str
         }
 
 
-def _compare(spec: TopicSpec, partitions: int, config: Mapping[str, str]) -> Iterator[Difference]:
+def _compare(spec: TopicSpec, partitions: int, config: Mapping[str, str]) -> Iterator[TopicDifference]:
     """Settings that only tune compaction, and those that a cluster does not disclose, are not compared."""
     compacted = spec.config["cleanup.policy"] == "compact"
     if partitions != spec.partitions and not compacted:
         action = "Restock uses the partitions that exist. Add partitions, or change kafka.partitions."
-        yield Difference(spec.name, "partitions", str(spec.partitions), str(partitions), action)
+        yield TopicDifference(spec.name, "partitions", str(spec.partitions), str(partitions), action)
     actions = {
         "cleanup.policy": f"Alter the topic, or it may {'expire' if compacted else 'compact away'} needed records.",
         "retention.ms": "Alter the topic, or change kafka.retention_ms.",
@@ -98,7 +98,7 @@ def _compare(spec: TopicSpec, partitions: int, config: Mapping[str, str]) -> Ite
     }
     for setting, action in actions.items():
         if setting in spec.config and config.get(setting, spec.config[setting]) != spec.config[setting]:
-            yield Difference(spec.name, setting, spec.config[setting], config[setting], action)
+            yield TopicDifference(spec.name, setting, spec.config[setting], config[setting], action)
     if (largest := int(config.get("max.message.bytes", MAX_RECORD_BYTES))) < MAX_RECORD_BYTES:
         action = "Raise it, or the topic may refuse a large record."
-        yield Difference(spec.name, "max.message.bytes", f"at least {MAX_RECORD_BYTES}", str(largest), action)
+        yield TopicDifference(spec.name, "max.message.bytes", f"at least {MAX_RECORD_BYTES}", str(largest), action)

@@ -25,7 +25,7 @@ class TooLarge(Outage):
     """The topic takes no record of this size."""
 
 
-class Sender:
+class RecordProducer:
     """Safe to share between threads. Records to one partition arrive in the order in which they were sent."""
 
     def __init__(self, clients: Clients, timeout_ms: int = 30_000) -> None:
@@ -38,7 +38,7 @@ class Sender:
         self._producing = Lock()
         self._closed = Event()
         self._stale = Event()
-        self._thread = Thread(target=self._serve_callbacks, name="sender", daemon=True)
+        self._thread = Thread(target=self._serve_callbacks, name="producer", daemon=True)
         self._thread.start()
 
     def send(self, records: Sequence[Outgoing]) -> "Future[None]":

@@ -21,7 +21,7 @@ from topics.tail import Tail
 _CONNECT_SECONDS = 0.5
 
 
-class Standing(Struct):
+class GroupLag(Struct):
     """One group's place in its topics."""
 
     # Records ever written, and those of them that the group has yet to commit.
@@ -60,8 +60,8 @@ class Survey:
                 return True
         return False
 
-    def standing(self, layout: Layout, group: str, topics: Iterable[str]) -> Standing:
-        cluster, standing, times = self.cluster, Standing(), []
+    def lag(self, layout: Layout, group: str, topics: Iterable[str]) -> GroupLag:
+        cluster, lag, times = self.cluster, GroupLag(), []
         for topic in (name for name in topics if name in layout):
             topic_id, numbers = layout[topic].id, range(layout[topic].partitions)
             # Before the ends, so that a busy group is never ahead of them.
@@ -74,14 +74,14 @@ class Survey:
                     # A new replica takes what came before it from the source, not from the log.
                     starts[number] = ends[number]
             pending = {number: start for number, start in starts.items() if start < ends[number]}
-            standing.total += sum(ends.values())
-            standing.depth += sum(ends[number] - start for number, start in pending.items())
+            lag.total += sum(ends.values())
+            lag.depth += sum(ends[number] - start for number, start in pending.items())
             if self._oldest.get((group, topic), (None,))[0] != (topic_id, pending):
                 self._oldest[group, topic] = (topic_id, pending), self._times_at(topic, pending)
             times += self._oldest[group, topic][1]
         if times:
-            standing.oldest_at, standing.announced_at = map(min, zip(*times, strict=True))
-        return standing
+            lag.oldest_at, lag.announced_at = map(min, zip(*times, strict=True))
+        return lag
 
     def written_since(self, layout: Layout, topics: Iterable[str], since: int) -> int | None:
         """None on the embedded broker, which cannot look a time up."""

@@ -6,7 +6,7 @@ from itertools import islice
 import structlog
 
 from agents.runtime.context import Context
-from agents.runtime.scheduler import Chore
+from agents.runtime.scheduler import PeriodicTask
 from db.scratch import Scratch
 from schemas.clock import now_ms
 from topics.dead_letters import OpenLetters, is_unreadable_record
@@ -16,7 +16,7 @@ log = structlog.get_logger()
 _COUNT_EVERY_MS = 5_000
 
 
-class Reminder:
+class DeadLetterMonitor:
     """An applier counts its replica's letters in the store; a batcher counts unreadable records in the topic."""
 
     def __init__(self, context: Context) -> None:
@@ -26,7 +26,7 @@ class Reminder:
         self._unreadable: OpenLetters | None = None
         self._topic_id = ""
         self._warned_at = 0
-        context.chores.add(Chore(self._remind, self._seconds_between_counts))
+        context.scheduler.add(PeriodicTask(self._remind, self._seconds_between_counts))
 
     def _seconds_between_counts(self) -> float:
         return min(_COUNT_EVERY_MS, self._context.settings.dead_letters.log_interval_ms) / 1000

@@ -4,7 +4,7 @@ import structlog
 
 from agents.rules.retry import repair
 from agents.runtime.context import Context
-from agents.runtime.scheduler import TICK_SECONDS, Chore
+from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask
 from db.settings import TypeSettings
 from db.store.definitions import HeldType, brings_back
 from schemas.clock import now_ms
@@ -18,20 +18,20 @@ _RETRY_SECONDS = 5.0
 _MISMATCH = "definitions"
 
 
-class Definitions:
+class DefinitionMonitor:
     """The worker that started last decides. Older ones pause the types that differ until they are replaced."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
         self._types = context.settings.held_types
-        self._canaries: dict[str, str | None] = {}
+        self._sentinels: dict[str, str | None] = {}
         self._empty: set[str] = set()
         self._has_work = True
-        context.chores.add(Chore(self.follow, _CHECK_SECONDS))
+        context.scheduler.add(PeriodicTask(self.follow, _CHECK_SECONDS))
         # Apart, because it needs no source and may take long.
-        context.chores.add(
-            Chore(self._shape_store, TICK_SECONDS, when=lambda: self._has_work, retry_seconds=_RETRY_SECONDS)
+        context.scheduler.add(
+            PeriodicTask(self._shape_store, TICK_SECONDS, when=lambda: self._has_work, retry_seconds=_RETRY_SECONDS)
         )
 
     def check_new(self) -> None:
@@ -58,15 +58,15 @@ class Definitions:
         if not self._agrees_with(held):
             held = self._store.definitions.all()
         self._has_work |= any(one.has_work for one in held.values())
-        vitals = self._context.vitals
+        health = self._context.health
         for name, settings in self._types.items():
             if name in held and held[name].definition == settings.digest:
                 try:
                     self._follow_columns(name, settings, held[name])
                 except TypeOutage as outage:
-                    vitals.report_outage(f"type {name}", outage)
+                    health.report_outage(f"type {name}", outage)
                 else:
-                    vitals.clear(f"type {name}")
+                    health.clear(f"type {name}")
 
     def _shape_store(self) -> None:
         """Erase what is excluded, and build views and indexes. One type's trouble does not hold up the others."""
@@ -96,7 +96,7 @@ class Definitions:
     def _agrees_with(self, held: dict[str, HeldType]) -> bool:
         context = self._context
         if not (names := self._differing(held)):
-            context.vitals.clear(_MISMATCH)
+            context.health.clear(_MISMATCH)
             return True
         detail = f"a newer worker defines {', '.join(names)} differently, and its definitions are in force"
         excluded = [
@@ -111,7 +111,7 @@ class Definitions:
             log.warning("The worker that changed the types is gone; going back to this worker's definitions")
             self.declare()
             return False
-        context.vitals.report(_MISMATCH, "config_mismatch", detail)
+        context.health.report(_MISMATCH, "config_mismatch", detail)
         return False
 
     def _is_last_word(self, held: dict[str, HeldType]) -> bool:
@@ -144,39 +144,39 @@ class Definitions:
             added, dropped = shape.fields.keys() - held.shape.fields, held.shape.fields.keys() - shape.fields
             reason = f"its definition has changed (added: {sorted(added)}, dropped: {sorted(dropped)})"
             log.info("A type is refilled", type=name, reason=reason)
-        definitions.adopt(shape, held, repair(name, reason, now_ms(), self._context.settings.patience), settings)
-        self._canaries[name] = None
+        definitions.adopt(shape, held, repair(name, reason, now_ms(), self._context.settings.retry_policy), settings)
+        self._sentinels[name] = None
         self._has_work = True
 
     def _notice_wipe(self, name: str) -> None:
         """Emptying `restock_objects` leaves the positions as they were, so one object of each type stands guard."""
         source, objects = self._context.source, self._store.objects
-        canary = self._canaries.get(name)
-        if canary is not None and objects.get(name, [canary]):
+        sentinel = self._sentinels.get(name)
+        if sentinel is not None and objects.get(name, [sentinel]):
             return
         first = objects.ids(name, None, 1)
         reason = None
-        if canary is not None and source.present(name, [canary]):
+        if sentinel is not None and source.present(name, [sentinel]):
             reason = "objects have gone from the store"
             log.warning("Objects have gone from the store; repairing from the source", type=name)
         elif not first and self._lacks_first_row(name):
             # A type's first rows may just be on their way, so a running worker gives them until its next check.
-            if name in self._empty or name not in self._canaries:
+            if name in self._empty or name not in self._sentinels:
                 reason = "it is empty here, but not in the source"
                 log.warning("Objects have gone from the store, or a type's first rows are late; repairing", type=name)
             self._empty.add(name)
         else:
             self._empty.discard(name)
         if reason is not None:
-            self._store.errands.order(
-                scan=repair(name, reason, now_ms(), self._context.settings.patience, committed=True)
+            self._store.pending.order(
+                scan=repair(name, reason, now_ms(), self._context.settings.retry_policy, committed=True)
             )
-        self._canaries[name] = first[0] if first else None
+        self._sentinels[name] = first[0] if first else None
 
     def _lacks_first_row(self, name: str) -> bool:
         if not self._is_filled() or self._store.definitions.is_refilling(name, now_ms()):
             return False
-        ids = self._context.source.scan(name, None, 1).look.ids
+        ids = self._context.source.scan(name, None, 1).loaded.ids
         # A row that the store refuses is known of already.
         return bool(ids) and not self._store.waiting.of(name, ids)
 

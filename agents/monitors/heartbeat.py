@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from agents.reconcile.gaps import repair_gap
 from agents.runtime.context import Context
-from agents.runtime.scheduler import Chore
+from agents.runtime.scheduler import PeriodicTask
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.control import HEARTBEAT_INTERVAL_MS, Claim, Heartbeat
@@ -17,7 +17,7 @@ from topics.control import control_record
 _FORGET_AFTER_MS = 3_600_000
 
 
-class Presence:
+class HeartbeatMonitor:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._identity: Identity | None = None
@@ -29,9 +29,9 @@ class Presence:
         # Each may add to a heartbeat before it is sent.
         self.contributors: list[Callable[[Heartbeat], None]] = []
         seconds = HEARTBEAT_INTERVAL_MS / 1000
-        context.chores.add(Chore(self.send_heartbeat, seconds, needs_start=False))
+        context.scheduler.add(PeriodicTask(self.send_heartbeat, seconds, needs_start=False))
         # Apart from the heartbeat, which must go on while the store hangs.
-        context.chores.add(Chore(self._check_store, seconds, when=lambda: context.has_store))
+        context.scheduler.add(PeriodicTask(self._check_store, seconds, when=lambda: context.has_store))
 
     def claim(self, identity: Identity) -> None:
         """Take the replica's name for this store, unless live workers use it for another."""
@@ -43,7 +43,7 @@ class Presence:
         self._identity, self._file = identity, self._store_file()
         self._note_beat()
         claim = control_record(context.cluster, "replica", identity.name, Claim(identity.store_id, now_ms()))
-        context.sender.send([claim]).result()
+        context.producer.send([claim]).result()
 
     def send_heartbeat(self) -> None:
         context, now = self._context, now_ms()
@@ -53,7 +53,7 @@ class Presence:
             context.started_at,
             list(context.roles),
             {name: one.digest for name, one in context.settings.types.items()},
-            troubles=context.vitals.troubles,
+            troubles=context.health.troubles,
         )
         if self._identity is not None:
             heartbeat.replica, heartbeat.store_id = self._identity.name, self._identity.store_id
@@ -69,7 +69,7 @@ class Presence:
             records.append(control_record(context.cluster, "replica", self._identity.name, claim))
         # One at a time, or an outage would end in a burst of old news.
         if self._unconfirmed is None or self._unconfirmed.done():
-            self._unconfirmed = context.sender.send(records)
+            self._unconfirmed = context.producer.send(records)
         try:
             self._unconfirmed.result(context.cluster.timeout)
         except TimeoutError:
@@ -79,8 +79,8 @@ class Presence:
         """Lets a replacement start at once."""
         context = self._context
         with suppress(Outage, TimeoutError):
-            context.sender.send([control_record(context.cluster, "worker", context.worker_id, None)]).result(1)
-        if self._identity is not None and all(one.cause != "store_down" for one in context.vitals.troubles):
+            context.producer.send([control_record(context.cluster, "worker", context.worker_id, None)]).result(1)
+        if self._identity is not None and all(one.cause != "store_down" for one in context.health.troubles):
             with suppress(Outage):
                 context.store.replica.forget(context.worker_id)
 
@@ -95,7 +95,7 @@ class Presence:
                 "Start the worker again: it fills or repairs the store from the source."
             )
         if store.replica.beats().get(context.worker_id, 0) < self._beat:
-            repair_gap(context, "the store was restored while workers ran", lambda to: store.errands.order(scan=to))
+            repair_gap(context, "the store was restored while workers ran", lambda to: store.pending.order(scan=to))
         self._note_beat()
         if rival := self._rival():
             # The claim decides between two stores. A clone has the same id, and there the older worker stays.

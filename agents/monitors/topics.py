@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agents.reconcile.gaps import repair_gap
 from agents.runtime.context import Context
-from agents.runtime.scheduler import Chore
+from agents.runtime.scheduler import PeriodicTask
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.errors import Outage, Refused
@@ -20,13 +20,15 @@ log = structlog.get_logger()
 _CHECK_SECONDS = 3.0
 
 
-class Topology:
+class TopicMonitor:
     def __init__(self, context: Context, rejoin: Callable[[], None]) -> None:
         self._context = context
         self._rejoin = rejoin
-        context.chores.add(Chore(self._watch, _CHECK_SECONDS, needs_start=False))
+        context.scheduler.add(PeriodicTask(self._watch, _CHECK_SECONDS, needs_start=False))
         # Apart, so that a store that hangs does not blind the batcher.
-        context.chores.add(Chore(self.align_store, _CHECK_SECONDS, when=lambda: context.has_store, idle_seconds=6.0))
+        context.scheduler.add(
+            PeriodicTask(self.align_store, _CHECK_SECONDS, when=lambda: context.has_store, idle_seconds=6.0)
+        )
 
     def adopt_store(self) -> Identity:
         """The store's identity. A new store notes the log's end now, before its fill begins."""
@@ -81,7 +83,7 @@ class Topology:
         changed = sorted(name for name in old | new if old.get(name) != new.get(name))
         log.warning("Topics have changed; joining the groups again", topics=changed)
         context.layout = new
-        context.sender.reset()
+        context.producer.reset()
         self._rejoin()
 
     def _input_ids(self, layout: Layout) -> dict[str, str]:

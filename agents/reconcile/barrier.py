@@ -17,7 +17,7 @@ _CHECK_TOPICS_SECONDS = 1.0
 _TOPICS_CHANGED = "the topics have changed, so the offsets to wait for are no longer known"
 
 
-class CatchUp:
+class Barrier:
     """Each method yields what it is still waiting for, and the caller pauses before asking again.
 
     A step notes its goal only when the step before has finished, so the goal covers all that the step passed on.
@@ -29,8 +29,8 @@ class CatchUp:
         self._outbox = outbox
         self._ends: dict[int, int] = {}
 
-    def looked_at(self) -> Iterator[str]:
-        """Until every change announced before now has had its first look."""
+    def loaded_once(self) -> Iterator[str]:
+        """Until every change announced before now has had its first load."""
         yield from self._relayed()
         layout, checked_at = self._cluster.layout(), time.monotonic()
         for waiting_for in chain(self._batched(layout), self._applied(layout)):
@@ -48,9 +48,9 @@ class CatchUp:
         for name, settings in types.items():
             while awaited := self._store.definitions.all().get(name, HeldType()).awaited(name, settings):
                 yield awaited
-        yield from self.looked_at()
-        errands, began = self._store.errands, now_ms()
-        while scans := [due for due in errands.due_scans(began) if only is None or due.type in types]:
+        yield from self.loaded_once()
+        pending, began = self._store.pending, now_ms()
+        while scans := [due for due in pending.due_scans(began) if only is None or due.type in types]:
             yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
         yield from self.refreshed()
         for keys in [None] if only is None else only:
@@ -58,13 +58,13 @@ class CatchUp:
                 yield f"{one.type} {one.id} is waiting ({one.reason or 'held by delay_ms'})"
         # A change to another spelling of an id ends in a refresh.
         yield from self.refreshed()
-        owed = errands.outbound_serials()
-        while owed and (left := errands.outbound_serials()) and left.start < owed.stop:
+        owed = pending.outbound_serials()
+        while owed and (left := pending.outbound_serials()) and left.start < owed.stop:
             yield "dead letters are on their way to Kafka"
 
     def refreshed(self) -> Iterator[str]:
-        ordered = self._store.errands.refresh_serials()
-        while ordered and (left := self._store.errands.refresh_serials()) and left.start < ordered.stop:
+        ordered = self._store.pending.refresh_serials()
+        while ordered and (left := self._store.pending.refresh_serials()) and left.start < ordered.stop:
             yield f"about {ordered.stop - left.start} objects are being repaired"
 
     def _relayed(self) -> Iterator[str]:

@@ -16,7 +16,7 @@ from db.store import Store
 from db.store.objects import Stored
 from schemas.documents import same_document
 from schemas.limits import MAX_ID_CHARS
-from schemas.objects import Look, Page
+from schemas.objects import LoadResult, Page
 from topics.placement import refreshes_of
 
 log = structlog.get_logger()
@@ -52,7 +52,7 @@ class Reconciler:
         size = PageSize(self._page_objects)
         while True:
             page = self._source.scan(type_name, cursor, size.objects)
-            size.learn(page.look)
+            size.learn(page.loaded)
             yield page
             if (cursor := page.cursor) is None:
                 return
@@ -60,8 +60,8 @@ class Reconciler:
     def compare(self, type_name: str, cursor: str | None = None) -> Iterator[Compared]:
         """Differences as they appear now, which includes objects whose change is on its way."""
         for page in self.scan(type_name, cursor):
-            count = len(page.look.ids) + len(page.look.failed)
-            yield Compared(type_name, count, self._differences(page.look), count, page.cursor)
+            count = len(page.loaded.ids) + len(page.loaded.failed)
+            yield Compared(type_name, count, self._differences(page.loaded), count, page.cursor)
         yield from self.extras(type_name)
 
     def extras(self, type_name: str) -> Iterator[Compared]:
@@ -76,35 +76,35 @@ class Reconciler:
 
     def unchanged(self, earlier: Compared) -> Compared:
         """Those differences that are still exactly as they were."""
-        look = self._source.look(earlier.type, [one.id for one in earlier.differences])
-        now = {one.id: one for one in self._differences(look)}
+        loaded = self._source.load(earlier.type, [one.id for one in earlier.differences])
+        now = {one.id: one for one in self._differences(loaded)}
         return Compared(earlier.type, 0, [one for one in earlier.differences if now.get(one.id) == one])
 
     def recheck(self, earlier: Compared) -> Compared:
-        """Those differences that are unchanged, and have no look coming."""
+        """Those differences that are unchanged, and have no load coming."""
         waiting = self._store.waiting.of(earlier.type, [one.id for one in earlier.differences if is_storable(one.id)])
         changing = {one.id for one in waiting if one.state in ("looking", "watched")}
         still = self.unchanged(earlier).differences
         return Compared(earlier.type, 0, [one for one in still if one.id not in changing])
 
     def hand_over(self, type_name: str, ids: Sequence[str], partitions: int) -> None:
-        """Have each object's owner look at it. Only the owner's stamp can order that look with live changes."""
+        """Have each object's owner load it. Only the owner's fence can order that load with live changes."""
         storable = [object_id for object_id in ids if is_storable(object_id)]
         if left_out := len(ids) - len(storable):
             reason = f"their ids hold a NUL, or more than {MAX_ID_CHARS} characters"
             log.error("Rows cannot be replicated", type=type_name, count=left_out, reason=reason)
-        self._store.errands.order(refresh=refreshes_of(type_name, storable, partitions))
+        self._store.pending.order(refresh=refreshes_of(type_name, storable, partitions))
 
-    def _differences(self, look: Look) -> list[Difference]:
-        gone = [*look.absent, *look.aliases]
-        asked = [*look.ids, *gone, *filter(is_storable, look.failed)]
-        stored = self._store.objects.get(look.shape.type, asked)
+    def _differences(self, loaded: LoadResult) -> list[Difference]:
+        gone = [*loaded.absent, *loaded.aliases]
+        asked = [*loaded.ids, *gone, *filter(is_storable, loaded.failed)]
+        stored = self._store.objects.get(loaded.shape.type, asked)
         found = [
             _difference(object_id, stored.get(object_id), document)
-            for object_id, version, document in zip(look.ids, look.versions, look.documents, strict=True)
+            for object_id, version, document in zip(loaded.ids, loaded.versions, loaded.documents, strict=True)
             if not _is_equal(stored.get(object_id), version, document)
         ]
-        found += [_difference(object_id, stored.get(object_id), reason) for object_id, reason in look.failed.items()]
+        found += [_difference(object_id, stored.get(object_id), reason) for object_id, reason in loaded.failed.items()]
         return found + [Difference(id_, "extra", hash(stored[id_])) for id_ in gone if id_ in stored]
 
 

@@ -14,7 +14,7 @@ from schemas.errors import Outage
 ANNOUNCE_GRACE_SECONDS = 1.0
 
 
-class Spool:
+class DifferenceSpool:
     """Pages of differences in a temporary file, however many there are."""
 
     def __init__(self, pages: Iterable[Compared] = ()) -> None:
@@ -58,17 +58,17 @@ def find_drift(
 ) -> Iterator[Compared]:
     """Yields progress, then drift: the differences that no change on its way can explain.
 
-    `let_changes_arrive` returns False if no worker runs. Then no look is coming, and every difference is drift.
+    `let_changes_arrive` returns False if no worker runs. Then no load is coming, and every difference is drift.
     """
-    with Spool() as suspects:
+    with DifferenceSpool() as suspects:
         for page in pages:
             suspects.add(page)
             yield Compared(page.type, page.checked, [])
         if not (suspects.count and let_changes_arrive()):
             yield from suspects
             return
-        with Spool(map(reconciler.recheck, suspects)) as remaining:
-            # On a busy type, a row can go and come back just as it was between two looks.
+        with DifferenceSpool(map(reconciler.recheck, suspects)) as remaining:
+            # On a busy type, a row can go and come back just as it was between two loads.
             if 0 < remaining.count < suspects.count:
                 let_changes_arrive()
                 yield from map(reconciler.recheck, remaining)

@@ -17,6 +17,6 @@ def repair_gap(context: Context, gap: str, write: Callable[[list[Scan]], object]
 
     If it raises Conflict, another worker has moved on, the gap may not be one, and nothing is reported.
     """
-    now, patience = now_ms(), context.settings.patience
-    write([scan for name in context.store.partitions.fingerprints() for scan in repair(name, gap, now, patience)])
+    now, retry_policy = now_ms(), context.settings.retry_policy
+    write([scan for name in context.store.partitions.fingerprints() for scan in repair(name, gap, now, retry_policy)])
     log.warning("The replica has a gap and repairs itself from the source", gap=gap)

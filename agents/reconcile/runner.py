@@ -10,45 +10,45 @@ from typing import Any
 import structlog
 
 from agents.apply.cycle import require_shape
-from agents.reconcile.barrier import CatchUp
+from agents.reconcile.barrier import Barrier
 from agents.reconcile.compare import PAGE_OBJECTS, Compared, Reconciler
 from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, find_drift
 from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS, SECOND_SCAN
 from agents.runtime.context import Context
-from agents.runtime.dispatcher import Stage
-from agents.runtime.health import Progress
-from agents.runtime.scheduler import Chore
+from agents.runtime.dispatcher import Dispatcher
+from agents.runtime.health import ScanProgress
+from agents.runtime.scheduler import PeriodicTask
 from db.outbox import Outbox
 from db.store.pending import DueScan
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.errors import Conflict, Outage, TypeOutage
 from schemas.objects import Page
-from topics.consumer import Place
+from topics.consumer import Partition
 
 log = structlog.get_logger()
 
 _NOTE_EVERY_SECONDS = 1.0
 
 
-class Scanner:
+class ScanRunner:
     """An interrupted scan stays ordered in the store, and the next owner takes it up."""
 
-    def __init__(self, context: Context, stage: Stage[Any]) -> None:
+    def __init__(self, context: Context, dispatcher: Dispatcher[Any]) -> None:
         self._context = context
-        self._stage = stage
+        self._dispatcher = dispatcher
         self._store = context.store
         self._reconciler = Reconciler(context.source, context.store)
         self._paused_until: dict[str, float] = {}
         self._noted_at = 0.0
-        context.chores.add(Chore(self._run_due_scans, 0.25, when=self._has_scans_to_watch, idle_seconds=2.0))
-        context.chores.add(Chore(self._verify, 1.0, when=self._verifies, idle_seconds=5.0))
+        context.scheduler.add(PeriodicTask(self._run_due_scans, 0.25, when=self._has_scans_to_watch, idle_seconds=2.0))
+        context.scheduler.add(PeriodicTask(self._verify, 1.0, when=self._verifies, idle_seconds=5.0))
 
     def _verifies(self) -> bool:
         return self._is_ours() and self._context.settings.verify.interval_ms > 0
 
     def _is_ours(self) -> bool:
-        return Place(self._context.names.batches, 0) in self._stage.lanes and not self._stage.draining
+        return Partition(self._context.names.batches, 0) in self._dispatcher.queues and not self._dispatcher.draining
 
     def _stop_unless_ours(self) -> None:
         if not self._is_ours():
@@ -60,22 +60,22 @@ class Scanner:
         return ours
 
     def _run_due_scans(self) -> None:
-        due_scans = self._store.errands.due_scans(now_ms())
+        due_scans = self._store.pending.due_scans(now_ms())
         self._forget_paused(self._paused_until.keys() - {due.type for due in due_scans})
         if not due_scans and self._context.ready:
             return
-        self._context.chores.note_work()
+        self._context.scheduler.note_work()
         if (identity := self._store.replica.identity()) is None:
             return
         fingerprints = self._store.partitions.fingerprints()
         try:
             for due in due_scans if identity.filled else self._due_fills():
                 if due.type not in fingerprints:
-                    self._store.errands.finish_scan(due.serials)
+                    self._store.pending.finish_scan(due.serials)
                 elif fingerprints[due.type] and due.type in self._context.settings.held_types:
                     self._run(due, identity)
         finally:
-            self._context.vitals.scanning = None
+            self._context.health.scanning = None
         if not identity.filled and all(fingerprints.values()) and not self._due_fills():
             self._store.replica.mark_filled()
             log.info("The first fill is complete")
@@ -83,12 +83,12 @@ class Scanner:
 
     def _due_fills(self) -> list[DueScan]:
         """A second scan falls due during a long fill. It runs as a repair, behind the live changes."""
-        return self._store.errands.due_scans(now_ms(), skipping=SECOND_SCAN)
+        return self._store.pending.due_scans(now_ms(), skipping=SECOND_SCAN)
 
     def _run(self, due: DueScan, identity: Identity) -> None:
         if time.monotonic() < self._paused_until.get(due.type, 0):
             return
-        progress = self._context.vitals.scanning = Progress(due.type, due.reason, 0, 0)
+        progress = self._context.health.scanning = ScanProgress(due.type, due.reason, 0, 0)
         # Only the progress bar needs it, and counting can take longer than any page.
         with suppress(TypeOutage):
             progress.total = self._context.source.count(due.type)
@@ -100,35 +100,35 @@ class Scanner:
                 self._fill(due, identity, progress)
         except TypeOutage as outage:
             self._paused_until[due.type] = time.monotonic() + PAUSED_TYPE_INTERVAL_MS / 1000
-            self._context.vitals.report(f"scan {due.type}", "source_down", str(outage))
+            self._context.health.report(f"scan {due.type}", "source_down", str(outage))
 
     def _forget_paused(self, type_names: Iterable[str]) -> None:
         for name in type_names:
             self._paused_until.pop(name, None)
-            self._context.vitals.clear(f"scan {name}")
+            self._context.health.clear(f"scan {name}")
 
-    def _fill(self, due: DueScan, identity: Identity, progress: Progress) -> None:
-        """No lane runs yet, so pages are written directly, under the stamps of all partitions."""
-        stamps = self._store.partitions.stamps()
+    def _fill(self, due: DueScan, identity: Identity, progress: ScanProgress) -> None:
+        """No queue runs yet, so pages are written directly, under the fences of all partitions."""
+        fences = self._store.partitions.fences()
         fingerprints = self._store.partitions.fingerprints()
         began_empty = not self._store.objects.ids(due.type, None, 1)
-        # A page that was read early is safe to write: had anyone else written since, the stamps would have moved.
+        # A page that was read early is safe to write: had anyone else written since, the fences would have moved.
         for page in _read_ahead(self._reconciler.scan(due.type, due.resume_at)):
             self._stop_unless_ours()
-            require_shape(page.look, fingerprints)
-            stamps, refused = self._store.partitions.write_apart(stamps, page.look)
-            self._reconciler.hand_over(due.type, [*refused, *page.look.failed], identity.partitions)
-            progress.done += len(page.look.ids)
+            require_shape(page.loaded, fingerprints)
+            fences, refused = self._store.partitions.write_apart(fences, page.loaded)
+            self._reconciler.hand_over(due.type, [*refused, *page.loaded.failed], identity.partitions)
+            progress.done += len(page.loaded.ids)
             self._note_progress(due, page.cursor)
         # An earlier pass may have written rows whose deletes have since been lost with the log.
         for extras in () if began_empty else self._reconciler.extras(due.type):
             self._stop_unless_ours()
             self._reconciler.hand_over(due.type, [one.id for one in extras.differences], identity.partitions)
         # A later order may be for a newer shape than the pages before `resume_at` had.
-        self._store.errands.finish_scan(due.serials[:1])
+        self._store.pending.finish_scan(due.serials[:1])
         log.info("Filled", type=due.type, objects=progress.done)
 
-    def _repair(self, due: DueScan, identity: Identity, progress: Progress) -> None:
+    def _repair(self, due: DueScan, identity: Identity, progress: ScanProgress) -> None:
         log.info("Comparing with the source", type=due.type, reason=due.reason)
         differences = 0
         for page in self._reconciler.compare(due.type, due.resume_at):
@@ -138,15 +138,15 @@ class Scanner:
             differences += len(page.differences)
             self._note_progress(due, page.cursor)
         # The pages before `resume_at` may be older than the other orders.
-        self._store.errands.finish_scan(due.serials if due.resume_at is None else due.serials[:1])
+        self._store.pending.finish_scan(due.serials if due.resume_at is None else due.serials[:1])
         log.info("Compared", type=due.type, checked=progress.done, refreshed=differences)
 
     def _note_progress(self, due: DueScan, cursor: str | None) -> None:
         """So that a large type gets done, however often its scan is interrupted."""
         if cursor is not None and time.monotonic() > self._noted_at + _NOTE_EVERY_SECONDS:
-            self._store.errands.note_progress(due.serials[0], cursor)
+            self._store.pending.note_progress(due.serials[0], cursor)
             self._noted_at = time.monotonic()
-        self._context.chores.note_recovery()
+        self._context.scheduler.note_recovery()
 
     def _verify(self) -> None:
         settings, identity = self._context.settings, self._store.replica.identity()
@@ -170,7 +170,7 @@ class Scanner:
         try:
             for page in reconciler.compare(type_name):
                 yield page
-                self._context.chores.note_recovery()
+                self._context.scheduler.note_recovery()
                 self._pause(page.read / self._context.settings.verify.max_keys_per_second)
         except TypeOutage as outage:
             log.warning("The background verify skips a type", reason=str(outage))
@@ -178,7 +178,7 @@ class Scanner:
     def _let_changes_arrive(self) -> bool:
         context = self._context
         self._pause(ANNOUNCE_GRACE_SECONDS)
-        waits = CatchUp(context.cluster, self._store, Outbox(context.source.database)).looked_at()
+        waits = Barrier(context.cluster, self._store, Outbox(context.source.database)).loaded_once()
         # With Kafka, the batcher or the relay gone this would never end, and repairs matter most then.
         with suppress(Outage):
             for _ in islice(waits, 300):

@@ -12,7 +12,7 @@ from schemas.single_object import DEAD_LETTER, RETRY_MESSAGE
 from schemas.waiting import Key, Waiting
 
 # With the longest ids, a retry record stays under half a megabyte.
-_IDS_PER_ALARM = 200
+_IDS_PER_RECORD = 200
 # Leaves room for the rest of a dead letter in a topic with Kafka's default size limit.
 MAX_KEPT_BYTES = 980_000
 _MAX_KEPT_KEY_BYTES = 4_000
@@ -63,17 +63,19 @@ def closing(replica: str, key: Key) -> Outbound:
     return Outbound("dead-letters", letter_id(replica, *key).encode(), None)
 
 
-def alarms(replica: str, partition: int, parked: Iterable[Waiting], now: int, interval_ms: int) -> list[Outbound]:
+def retry_records(
+    replica: str, partition: int, parked: Iterable[Waiting], now: int, interval_ms: int
+) -> list[Outbound]:
     rounds = defaultdict(list)
     for one in parked:
         rounds[one.type, one.round].append(one)
     key = f"{replica}/{partition}".encode()
     records = []
     for (type_name, round_), members in rounds.items():
-        for start in range(0, len(members), _IDS_PER_ALARM):
-            ids = [one.id for one in members[start : start + _IDS_PER_ALARM]]
-            alarm = RetryMessage(
+        for start in range(0, len(members), _IDS_PER_RECORD):
+            ids = [one.id for one in members[start : start + _IDS_PER_RECORD]]
+            retry = RetryMessage(
                 replica, partition, type_name, ids, round_, now, now + interval_ms, members[start].reason
             )
-            records.append(Outbound("retry", key, RETRY_MESSAGE.encode(alarm)))
+            records.append(Outbound("retry", key, RETRY_MESSAGE.encode(retry)))
     return records

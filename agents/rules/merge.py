@@ -1,9 +1,9 @@
 """Two changes to one object become one. The batcher and the applier use the same rule."""
 
-from schemas.waiting import Change
+from schemas.waiting import ExpectedChange
 
 
-def merge(old: Change, new: Change) -> Change:
+def merge(old: ExpectedChange, new: ExpectedChange) -> ExpectedChange:
     """The one change whose settling also accounts for the other. `new` arrived later."""
     watch = old.watch or new.watch
     if new.op == "refresh":
@@ -21,11 +21,11 @@ def merge(old: Change, new: Change) -> Change:
         kept = new if old.committed else old
     else:
         kept = new if _demand(new) > _demand(old) else old
-    return Change(kept.op, kept.version, kept.committed, watch, new.offset)
+    return ExpectedChange(kept.op, kept.version, kept.committed, watch, new.offset)
 
 
-def _demand(change: Change) -> float:
-    """Of two changes of one kind, a look that shows the more demanding also shows the other."""
+def _demand(change: ExpectedChange) -> float:
+    """Of two changes of one kind, a load that shows the more demanding also shows the other."""
     if change.version is not None:
         return change.version
     return float("inf") if change.op == "delete" else float("-inf")

@@ -1,4 +1,4 @@
-"""One turn at a partition, as decisions: what to look at, and what to note once the look is in."""
+"""One cycle at a partition, as decisions: what to load, and what to note once the load is in."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,18 +6,18 @@ from itertools import repeat
 
 from msgspec import Struct
 
-from agents.rules.letters import alarms, closing, object_letter, opening
-from agents.rules.retry import Patience, after_look, arrive, repair
-from agents.rules.settle import Sight, are_all_present, is_shown
+from agents.rules.letters import closing, object_letter, opening, retry_records
+from agents.rules.retry import RetryPolicy, after_load, arrive, repair
+from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from schemas.messages import BatchMessage, Group, Origin
-from schemas.waiting import Change, Entry, Key, Refresh, Scan, Waiting
+from schemas.waiting import Checkpoint, ExpectedChange, Key, Refresh, Scan, Waiting
 
 ByType = dict[str, dict[str, Waiting]]
 
 
 class Policy(Struct, frozen=True):
     replica: str
-    patience: Patience
+    retry_policy: RetryPolicy
     # The types that the replica holds, each with its delay.
     delays_ms: Mapping[str, int]
     may_lag: bool = False
@@ -32,7 +32,7 @@ class _Arrival(Struct):
 
 
 class Plan:
-    """Gathers batches, due changes and refreshes. `wanted` is what to look at; `entry` is what to write."""
+    """Gathers batches, due changes and refreshes. `wanted` is what to load; `checkpoint` is what to write."""
 
     def __init__(self, policy: Policy, partition: int, position: int, seen: Mapping[str, int], now: int) -> None:
         self.partition = partition
@@ -76,7 +76,7 @@ class Plan:
             if group.op == "resync":
                 self._order(group.type, "a resync was announced", group.committed and not self._policy.may_lag)
             elif batch.partitions != partitions:
-                # Its objects belong to other partitions now, and our stamp would not protect them.
+                # Its objects belong to other partitions now, and our fence would not protect them.
                 self._order(group.type, "a batch was placed by another partition count")
             else:
                 (self.delayed if delay_ms else self.wanted)[group.type].update(dict.fromkeys(group.ids))
@@ -98,61 +98,61 @@ class Plan:
     def hand_over(self, refreshes: Iterable[Refresh]) -> None:
         self._handed_over += refreshes
 
-    def add_stored(self, changes: Iterable[Waiting], look: bool) -> None:
-        """Waiting changes from the store: those that are due, and those of the objects in this turn."""
+    def add_stored(self, changes: Iterable[Waiting], load: bool) -> None:
+        """Waiting changes from the store: those that are due, and those of the objects in this cycle."""
         for one in changes:
             self._stored[one.type][one.id] = one
-            if look and one.type in self._policy.delays_ms:
+            if load and one.type in self._policy.delays_ms:
                 self.wanted[one.type][one.id] = None
 
-    def entry(self, sights: Mapping[str, Sight]) -> Entry:
+    def checkpoint(self, summaries: Mapping[str, LoadSummary]) -> Checkpoint:
         """Changes nothing here, so it can be asked again when the store has refused an object."""
         changes: ByType = defaultdict(dict, {name: dict(stored) for name, stored in self._stored.items()})
         for arrival in self._arrivals:
-            self._receive(arrival, changes[arrival.group.type], sights.get(arrival.group.type))
+            self._receive(arrival, changes[arrival.group.type], summaries.get(arrival.group.type))
         for type_name, object_id in self._refreshes:
-            sight = sights.get(type_name)
-            if sight and (sight.paused or object_id in sight.failed) and object_id not in changes[type_name]:
-                one = Waiting(type_name, object_id, Change(), "looking", self._now, self._now, -1)
+            summary = summaries.get(type_name)
+            if summary and (summary.paused or object_id in summary.failed) and object_id not in changes[type_name]:
+                one = Waiting(type_name, object_id, ExpectedChange(), "looking", self._now, self._now, -1)
                 changes[type_name][object_id] = one
 
         policy = self._policy
-        entry = Entry(self.partition, self.position, self._seen, scans=self._scans)
-        entry.refreshes, entry.refreshes_done = self._handed_over, self._refreshes_done
+        checkpoint = Checkpoint(self.partition, self.position, self._seen, scans=self._scans)
+        checkpoint.refreshes, checkpoint.refreshes_done = self._handed_over, self._refreshes_done
         parked = []
         for type_name, of_type in changes.items():
-            looked_at = self.wanted.get(type_name, {})
+            loaded_once = self.wanted.get(type_name, {})
             for object_id, one in of_type.items():
                 left = one if type_name in policy.delays_ms else None
-                if object_id in looked_at:
-                    left = after_look(one, sights[type_name], self._now, policy.patience)
+                if object_id in loaded_once:
+                    left = after_load(one, summaries[type_name], self._now, policy.retry_policy)
                 stored = self._stored[type_name].get(object_id)
                 if left is None and stored is not None:
-                    entry.settled.append((type_name, object_id))
+                    checkpoint.settled.append((type_name, object_id))
                 elif left is not None and left != stored:
-                    entry.waiting.append(left)
+                    checkpoint.waiting.append(left)
                 if left is not None and left.attempts > one.attempts:
                     if left.state == "dead":
-                        entry.outbound.append(opening(object_letter(policy.replica, left, self._now)))
+                        checkpoint.outbound.append(opening(object_letter(policy.replica, left, self._now)))
                     else:
                         parked.append(left)
                 elif one.lettered and not (left and left.lettered):
-                    entry.outbound.append(closing(policy.replica, (type_name, object_id)))
-        interval_ms = policy.patience.round_interval_ms
-        entry.outbound += alarms(policy.replica, self.partition, parked, self._now, interval_ms)
-        return entry
+                    checkpoint.outbound.append(closing(policy.replica, (type_name, object_id)))
+        interval_ms = policy.retry_policy.round_interval_ms
+        checkpoint.outbound += retry_records(policy.replica, self.partition, parked, self._now, interval_ms)
+        return checkpoint
 
-    def _receive(self, arrival: _Arrival, changes: dict[str, Waiting], sight: Sight | None) -> None:
+    def _receive(self, arrival: _Arrival, changes: dict[str, Waiting], summary: LoadSummary | None) -> None:
         group, batch, policy = arrival.group, arrival.batch, self._policy
         delay_ms = policy.delays_ms[group.type]
-        if delay_ms or (sight and sight.paused):
-            sight = None
+        if delay_ms or (summary and summary.paused):
+            summary = None
         watch = group.watch or policy.may_lag
-        for object_id, version, offset, shown in _not_done(group, changes, sight, watch):
-            change = Change(group.op, version, group.committed, group.watch, offset)
+        for object_id, version, offset, shown in _not_done(group, changes, summary, watch):
+            change = ExpectedChange(group.op, version, group.committed, group.watch, offset)
             if offset <= arrival.seen_through:
                 # Sent twice: it may have been overtaken since, so it must not wait. Watching is free of that risk.
-                change, shown = Change(watch=watch or not shown), sight is not None
+                change, shown = ExpectedChange(watch=watch or not shown), summary is not None
             changes[object_id] = arrive(
                 changes.get(object_id),
                 group.type,
@@ -164,23 +164,23 @@ class Plan:
                 may_lag=policy.may_lag,
                 delay_ms=delay_ms,
                 now=self._now,
-                patience=policy.patience,
+                policy=policy.retry_policy,
             )
 
     def _order(self, type_name: str, reason: str, committed: bool = False) -> None:
-        self._scans += repair(type_name, reason, self._now, self._policy.patience, committed)
+        self._scans += repair(type_name, reason, self._now, self._policy.retry_policy, committed)
 
 
 def _not_done(
-    group: Group, changes: Mapping[str, Waiting], sight: Sight | None, watch: bool
+    group: Group, changes: Mapping[str, Waiting], summary: LoadSummary | None, watch: bool
 ) -> Iterator[tuple[str, int | None, int, bool]]:
-    """The changes that leave a trace. Most are shown by the look and have no past, and cost only this test."""
+    """The changes that leave a trace. Most are shown by the load and have no past, and cost only this test."""
     op, committed = group.op, group.committed
     members = zip(group.ids, group.versions or repeat(None), group.offsets, strict=False)
-    if sight is None:
+    if summary is None:
         yield from ((*member, False) for member in members)
         return
-    present, failed = sight.present, sight.failed
+    present, failed = summary.present, summary.failed
     if not (watch or changes or failed):
         if committed or op == "refresh":
             return

@@ -1,15 +1,15 @@
-"""Whether a look shows a change."""
+"""Whether a load shows a change."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from operator import le
 from typing import Any, cast
 
 from schemas.messages import Op
-from schemas.objects import Look
+from schemas.objects import LoadResult
 
 
-class Sight:
-    """What one turn's looks showed of one type, without the documents."""
+class LoadSummary:
+    """What one cycle's loads showed of one type, without the documents."""
 
     def __init__(self) -> None:
         self.present: dict[str, int | None] = {}
@@ -18,11 +18,11 @@ class Sight:
         # Why the whole type could not be read.
         self.paused: str | None = None
 
-    def add(self, look: Look) -> None:
-        self.present.update(zip(look.ids, look.versions, strict=True))
-        self.present.update(look.alias_versions)
-        self.failed.update(look.failed)
-        self.loose_key = look.shape.loose_key
+    def add(self, loaded: LoadResult) -> None:
+        self.present.update(zip(loaded.ids, loaded.versions, strict=True))
+        self.present.update(loaded.alias_versions)
+        self.failed.update(loaded.failed)
+        self.loose_key = loaded.shape.loose_key
 
 
 def is_shown(op: Op, version: int | None, committed: bool, object_id: str, present: Mapping[str, int | None]) -> bool:

@@ -13,7 +13,7 @@ from agents.rules.merge import merge
 from schemas.groups import Groups, part_of
 from schemas.limits import MAX_RECORD_BYTES
 from schemas.messages import Group
-from schemas.waiting import Change
+from schemas.waiting import ExpectedChange
 
 Placement = Callable[[str, Sequence[str]], list[int]]
 """The batch partition of each id of a type."""
@@ -109,14 +109,14 @@ def _highest(ids: list[str], versions: list[Any]) -> list[int | None]:
     return list(highest.values())
 
 
-def _merged_in_order(groups: list[Group], ids: set[str]) -> dict[str, Change]:
+def _merged_in_order(groups: list[Group], ids: set[str]) -> dict[str, ExpectedChange]:
     changes = [
-        (offset, object_id, Change(group.op, version, group.committed, group.watch, offset))
+        (offset, object_id, ExpectedChange(group.op, version, group.committed, group.watch, offset))
         for group in (groups if ids else ())
         for object_id, version, offset in zip(group.ids, group.versions or repeat(None), group.offsets, strict=False)
         if object_id in ids
     ]
-    merged: dict[str, Change] = {}
+    merged: dict[str, ExpectedChange] = {}
     for _, object_id, change in sorted(changes, key=itemgetter(0)):
         merged[object_id] = merge(merged[object_id], change) if object_id in merged else change
     return merged

@@ -8,15 +8,15 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Literal
 
-from agents.runtime.health import Vitals
-from agents.runtime.scheduler import Chore, Chores
+from agents.runtime.health import Health
+from agents.runtime.scheduler import PeriodicTask, Scheduler
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
 from schemas.clock import now_ms
 from topics.cluster import Cluster, Layout, Topic
 from topics.control import Control
-from topics.producer import Outgoing, Sender
+from topics.producer import Outgoing, RecordProducer
 
 Role = Literal["batcher", "applier", "retrier", "relay"]
 
@@ -28,11 +28,11 @@ class Context:
         self.roles = sorted(roles)
         self.worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{secrets.token_hex(3)}"
         self.started_at = now_ms()
-        self.vitals = Vitals()
-        self.chores = Chores(self.vitals, self._may_run, self.fail)
+        self.health = Health()
+        self.scheduler = Scheduler(self.health, self._may_run, self.fail)
         self.cluster = Cluster(settings.kafka)
         self.names = self.cluster.names
-        self.sender = Sender(self.cluster.clients)
+        self.producer = RecordProducer(self.cluster.clients)
         self.layout: Layout = {}
         # The topics and the live settings are known.
         self.connected = False
@@ -69,7 +69,7 @@ class Context:
 
     async def send(self, records: Sequence[Outgoing]) -> None:
         """Returns once the broker has confirmed them all. Raises Outage."""
-        await asyncio.wrap_future(self.sender.send(records))
+        await asyncio.wrap_future(self.producer.send(records))
 
     def fail(self, error: BaseException) -> None:
         """Stop the worker. May be called from any thread."""
@@ -80,5 +80,5 @@ class Context:
 
         self._loop.call_soon_threadsafe(keep_first)
 
-    def _may_run(self, chore: Chore) -> bool:
-        return self.started if chore.needs_start else self.connected
+    def _may_run(self, task: PeriodicTask) -> bool:
+        return self.started if task.needs_start else self.connected

@@ -1,4 +1,4 @@
-"""Connects a feed to a Faust channel: one read in flight for each partition, within the flow limits."""
+"""Connects a consumer to a Faust channel: one read in flight for each partition, within the flow limits."""
 
 import asyncio
 import time
@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 import faust
 
 from agents.runtime.context import Context
-from agents.runtime.partition_queue import MAX_READ_BYTES, Lane, Read, S, size_of
+from agents.runtime.partition_queue import MAX_READ_BYTES, PartitionQueue, Read, S, size_of
 from schemas.clock import now_ms
 from schemas.errors import BadData, Conflict, Outage
 from schemas.messages import Record
 from topics.budget import Budget
-from topics.consumer import Cursor, Feed, Place
+from topics.consumer import Cursor, GroupConsumer, Partition
 
 R = TypeVar("R")
 
@@ -34,7 +34,7 @@ class Limits:
     after_read: Callable[[int], None] = lambda count: None
 
 
-class Stage(Generic[S]):
+class Dispatcher(Generic[S]):
     def __init__(
         self,
         app: faust.App,
@@ -47,12 +47,12 @@ class Stage(Generic[S]):
     ) -> None:
         self.name = name
         self.channel = app.channel()
-        self.lanes: dict[Place, Lane[S]] = {}
+        self.queues: dict[Partition, PartitionQueue[S]] = {}
         self.limits = limits
         self.workers = Budget(lambda: max(1, limits.workers()))
         self.queued = Budget(limits.queued)
         self.unacked = Budget(limits.unacked)
-        # An equal share for each stage, so that an applier in an outage cannot starve the batcher beside it.
+        # An equal share for each dispatcher, so that an applier in an outage cannot starve the batcher beside it.
         shares = len(set(context.roles) - {"relay"})
         self.bytes = Budget(lambda: max(1, context.settings.flow.max_bytes // shares))
         self.records_read = 0
@@ -60,74 +60,74 @@ class Stage(Generic[S]):
         # Of recent records. It starts high, so that the first read is careful.
         self.mean_record_bytes = 16_384.0
         self.draining = False
-        self.feed = Feed(context.cluster.clients, group, topics, self)
+        self.consumer = GroupConsumer(context.cluster.clients, group, topics, self)
         self._context = context
         self._new_state = new_state
         self._loop = asyncio.get_running_loop()
-        self._ready: dict[Lane[S], None] = {}
+        self._ready: dict[PartitionQueue[S], None] = {}
         self._changed = asyncio.Event()
         app.task(traced=False)(self._dispatch)
 
     # For the agent.
 
     async def handle(self, read: Read[S], work: Callable[[Read[S]], Awaitable[list[R]]]) -> list[R]:
-        """Do the work. What it leaves unhandled, in an outage too, stays first in the lane."""
-        lane, activity = read.lane, self._activity(read.lane)
-        self._context.chores.note_work()
+        """Do the work. What it leaves unhandled, in an outage too, stays first in the queue."""
+        queue, activity = read.queue, self._activity(read.queue)
+        self._context.scheduler.note_work()
         try:
-            results = [] if lane.revoked else await work(read)
+            results = [] if queue.revoked else await work(read)
         except Conflict:
             results = []
-            self._want(lane)
+            self._want(queue)
         except (Outage, BadData) as outage:
             results = []
-            self._context.vitals.report_outage(activity, outage)
-            lane.failures += 1
-            lane.rest_until(now_ms() + min(_MAX_BACKOFF_MS, 50 << min(lane.failures, 10)))
+            self._context.health.report_outage(activity, outage)
+            queue.failures += 1
+            queue.rest_until(now_ms() + min(_MAX_BACKOFF_MS, 50 << min(queue.failures, 10)))
         else:
-            self._context.vitals.clear(activity)
-            lane.failures = 0
+            self._context.health.clear(activity)
+            queue.failures = 0
         self._release(read)
         return results
 
-    def seek(self, lane: Lane[S], offset: int | None) -> None:
-        """Forget what was read, and read on from this offset. With None, the agent must place the lane again."""
-        self._give_back(len(lane.records), lane.bytes)
-        lane.records, lane.bytes = [], 0
-        lane.cursor = None if offset is None else Cursor(lane.place, offset)
-        if lane.cursor is not None and not lane.revoked:
-            lane.next_offset = lane.acknowledged = lane.cursor.offset
-            self.feed.seek(lane.cursor)
+    def seek(self, queue: PartitionQueue[S], offset: int | None) -> None:
+        """Forget what was read, and read on from this offset. With None, the agent must place the queue again."""
+        self._give_back(len(queue.records), queue.bytes)
+        queue.records, queue.bytes = [], 0
+        queue.cursor = None if offset is None else Cursor(queue.place, offset)
+        if queue.cursor is not None and not queue.revoked:
+            queue.next_offset = queue.acknowledged = queue.cursor.offset
+            self.consumer.seek(queue.cursor)
 
-    def acknowledge(self, lane: Lane[S], offset: int) -> None:
+    def acknowledge(self, queue: PartitionQueue[S], offset: int) -> None:
         """Move the group's offset. Call it only when the work before `offset` is durable."""
-        if lane.cursor is not None:
-            lane.acknowledged = offset
-            self.feed.commit(lane.cursor, offset, lane.topic_id)
+        if queue.cursor is not None:
+            queue.acknowledged = offset
+            self.consumer.commit(queue.cursor, offset, queue.topic_id)
 
     # For the worker.
 
     def wake_all(self) -> None:
-        for lane in self.lanes.values():
-            lane.resting = False
-            lane.wake()
-        self.feed.nudge()
+        for queue in self.queues.values():
+            queue.resting = False
+            queue.wake()
+        self.consumer.nudge()
 
     async def drain(self, deadline: float) -> None:
         """Stop reading, finish what was read until the monotonic deadline, and leave the group."""
         self.draining = True
         self.wake_all()
-        while time.monotonic() < deadline and any(self._working(lane) for lane in self.lanes.values()):  # noqa: ASYNC110
+        while time.monotonic() < deadline and any(self._working(queue) for queue in self.queues.values()):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
-        await asyncio.to_thread(self.feed.close, 2.0)
+        await asyncio.to_thread(self.consumer.close, 2.0)
 
-    # For the feed, in its thread.
+    # For the consumer, in its thread.
 
-    def assigned(self, place: Place) -> None:
-        self._loop.call_soon_threadsafe(self._add_lane, place)
+    def assigned(self, place: Partition) -> None:
+        self._loop.call_soon_threadsafe(self._add_queue, place)
 
-    def revoked(self, place: Place) -> None:
-        self._loop.call_soon_threadsafe(self._remove_lane, place)
+    def revoked(self, place: Partition) -> None:
+        self._loop.call_soon_threadsafe(self._remove_queue, place)
 
     def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None:
         size = size_of(records)
@@ -144,8 +144,8 @@ class Stage(Generic[S]):
         synchronous = self.limits.workers() == 0
         if self.draining or (synchronous and (self.queued.used or self.unacked.used)):
             return 0
-        # A lane takes one read at a time, so reading further ahead would only move the backlog into memory.
-        useful = max(0, (len(self.lanes) + 1) * MAX_READ_BYTES - self.bytes.used)
+        # A queue takes one read at a time, so reading further ahead would only move the backlog into memory.
+        useful = max(0, (len(self.queues) + 1) * MAX_READ_BYTES - self.bytes.used)
         fitting = -int(-min(self.bytes.room, useful) // self.mean_record_bytes)
         return min(self.limits.read_size(), self.queued.room, fitting)
 
@@ -157,29 +157,29 @@ class Stage(Generic[S]):
     async def _dispatch(self) -> None:
         while await self._changed.wait():
             self._changed.clear()
-            for lane in list(self._ready):
+            for queue in list(self._ready):
                 if not (self.workers.room and self.unacked.room) or self._context.failure.done():
                     break
-                if lane in self._ready and not lane.busy:
-                    await self.channel.put(self._begin(lane))  # type: ignore[arg-type]
+                if queue in self._ready and not queue.busy:
+                    await self.channel.put(self._begin(queue))  # type: ignore[arg-type]
 
-    def _begin(self, lane: Lane[S]) -> Read[S]:
-        del self._ready[lane]
-        lane.cancel_alarm()
-        lane.busy = True
-        read = lane.take(self.unacked.room)
+    def _begin(self, queue: PartitionQueue[S]) -> Read[S]:
+        del self._ready[queue]
+        queue.cancel_alarm()
+        queue.busy = True
+        read = queue.take(self.unacked.room)
         self.workers.take(1)
         self.unacked.take(len(read.records))
         self._give_back(len(read.records), 0)
         return read
 
     def _release(self, read: Read[S]) -> None:
-        lane = read.lane
-        left = read.records[read.handled :] if read.cursor is lane.cursor else []
+        queue = read.queue
+        left = read.records[read.handled :] if read.cursor is queue.cursor else []
         size = size_of(left)
-        lane.records[:0] = left
-        lane.bytes += size
-        lane.busy = False
+        queue.records[:0] = left
+        queue.bytes += size
+        queue.busy = False
         self.records_handled += len(read.records) - len(left)
         self.queued.take(len(left))
         self.unacked.give(len(read.records))
@@ -187,49 +187,49 @@ class Stage(Generic[S]):
         self._give_back(0, read.bytes - size)
         # Faust keeps each agent's last value alive.
         read.records = []
-        if lane.resting:
-            self._ready.pop(lane, None)
-        elif lane.records:
-            self._want(lane)
-        if lane.revoked:
-            self._context.vitals.clear(self._activity(lane))
+        if queue.resting:
+            self._ready.pop(queue, None)
+        elif queue.records:
+            self._want(queue)
+        if queue.revoked:
+            self._context.health.clear(self._activity(queue))
         self._changed.set()
 
     def _arrive(self, cursor: Cursor, records: Sequence[Record], next_offset: int, size: int) -> None:
-        lane = self.lanes.get(cursor.place)
-        if lane is None or lane.cursor is not cursor:
+        queue = self.queues.get(cursor.place)
+        if queue is None or queue.cursor is not cursor:
             self._give_back(len(records), size)
             return
         self.records_read += len(records)
-        lane.records += records
-        lane.bytes += size
-        lane.next_offset = next_offset
-        lane.wake()
+        queue.records += records
+        queue.bytes += size
+        queue.next_offset = next_offset
+        queue.wake()
 
-    def _add_lane(self, place: Place) -> None:
-        self.lanes[place] = Lane(place, self._new_state(), self._want)
-        self.lanes[place].wake()
+    def _add_queue(self, place: Partition) -> None:
+        self.queues[place] = PartitionQueue(place, self._new_state(), self._want)
+        self.queues[place].wake()
 
-    def _remove_lane(self, place: Place) -> None:
-        lane = self.lanes.pop(place)
-        lane.revoked = True
-        lane.cancel_alarm()
-        self._ready.pop(lane, None)
-        self.seek(lane, None)
-        self._context.vitals.clear(self._activity(lane))
+    def _remove_queue(self, place: Partition) -> None:
+        queue = self.queues.pop(place)
+        queue.revoked = True
+        queue.cancel_alarm()
+        self._ready.pop(queue, None)
+        self.seek(queue, None)
+        self._context.health.clear(self._activity(queue))
 
-    def _want(self, lane: Lane[S]) -> None:
-        if not lane.revoked:
-            self._ready[lane] = None
+    def _want(self, queue: PartitionQueue[S]) -> None:
+        if not queue.revoked:
+            self._ready[queue] = None
             self._changed.set()
 
     def _give_back(self, records: int, size: int) -> None:
         self.queued.give(records)
         self.bytes.give(size)
-        self.feed.nudge()
+        self.consumer.nudge()
 
-    def _working(self, lane: Lane[S]) -> bool:
-        return not lane.failures and (lane.busy or lane in self._ready)
+    def _working(self, queue: PartitionQueue[S]) -> bool:
+        return not queue.failures and (queue.busy or queue in self._ready)
 
-    def _activity(self, lane: Lane[S]) -> str:
-        return f"{self.name} {lane.place.topic}[{lane.partition}]"
+    def _activity(self, queue: PartitionQueue[S]) -> str:
+        return f"{self.name} {queue.place.topic}[{queue.partition}]"

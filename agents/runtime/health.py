@@ -18,18 +18,18 @@ log = structlog.get_logger()
 _DETAILS_LOGGED = 3
 
 
-class Progress(Struct):
+class ScanProgress(Struct):
     type: str
     reason: str
     done: int
     total: int
 
 
-class Vitals:
+class Health:
     """Each activity reports under its own name, so that a small write that works cannot hide a full disk."""
 
     def __init__(self) -> None:
-        self.scanning: Progress | None = None
+        self.scanning: ScanProgress | None = None
         self._troubles: dict[str, Trouble] = {}
         self._logged: dict[str, set[str]] = defaultdict(set)
         self._lock = Lock()

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar, cast
 
 from schemas.clock import now_ms
 from schemas.messages import Record
-from topics.consumer import Cursor, Place
+from topics.consumer import Cursor, Partition
 
 S = TypeVar("S")
 
@@ -19,10 +19,10 @@ def size_of(records: Sequence[Record]) -> int:
     return sum(map(len, cast(Sequence[Sized], records)))
 
 
-class Lane(Generic[S]):
+class PartitionQueue(Generic[S]):
     """Touched only on the event loop, except for `state`, which belongs to the one read in flight."""
 
-    def __init__(self, place: Place, state: S, on_wake: "Callable[[Lane[S]], None]") -> None:
+    def __init__(self, place: Partition, state: S, on_wake: "Callable[[PartitionQueue[S]], None]") -> None:
         self.place = place
         self.state = state
         # None until the agent has said where to start.
@@ -46,7 +46,7 @@ class Lane(Generic[S]):
         return self.place.partition
 
     def wake(self) -> None:
-        """Give the agent a read soon, even an empty one. A lane that rests waits for its alarm."""
+        """Give the agent a read soon, even an empty one. A queue that rests waits for its alarm."""
         if not self.resting:
             self._on_wake(self)
 
@@ -82,13 +82,13 @@ class Lane(Generic[S]):
 
 @dataclass(eq=False)
 class Read(Generic[S]):
-    """What an agent gets: all that waited in one lane, in order. It is empty when only a timer has rung."""
+    """What an agent gets: all that waited in one queue, in order. It is empty when only a timer has rung."""
 
-    lane: Lane[S]
+    queue: PartitionQueue[S]
     cursor: Cursor | None
     records: list[Record]
     # The offset after these records.
     next_offset: int
     bytes: int
-    # Records from this index on go back to the lane, for the next read.
+    # Records from this index on go back to the queue, for the next read.
     handled: int = 0

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from agents.runtime.health import Vitals
+from agents.runtime.health import Health
 from schemas.errors import Conflict
 
 TICK_SECONDS = 0.25
 # A worker counts as idle this long after its last work.
 _BUSY_SECONDS = 5.0
 
-_running: ContextVar["Chore"] = ContextVar("chore")
+_running: ContextVar["PeriodicTask"] = ContextVar("chore")
 
 
 @dataclass(eq=False)
-class Chore:
+class PeriodicTask:
     """It blocks, so it runs in a thread, and never twice at once. A conflict is left to its next run."""
 
     work: Callable[[], object]
@@ -46,17 +46,19 @@ class Chore:
         return self.began_at + (max(seconds, self.idle_seconds) if idle else seconds)
 
 
-class Chores:
-    def __init__(self, vitals: Vitals, may_run: Callable[[Chore], bool], fail: Callable[[BaseException], None]) -> None:
-        self._vitals = vitals
+class Scheduler:
+    def __init__(
+        self, health: Health, may_run: Callable[[PeriodicTask], bool], fail: Callable[[BaseException], None]
+    ) -> None:
+        self._health = health
         self._may_run = may_run
         self._fail = fail
-        self._chores: list[Chore] = []
+        self._tasks: list[PeriodicTask] = []
         self._glances: list[Callable[[], object]] = []
         self._worked_at = time.monotonic()
 
-    def add(self, *chores: Chore) -> None:
-        self._chores += chores
+    def add(self, *scheduler: PeriodicTask) -> None:
+        self._tasks += scheduler
 
     def at_each_tick(self, glance: Callable[[], object]) -> None:
         """For what takes microseconds and never blocks. It runs on the event loop."""
@@ -66,32 +68,32 @@ class Chores:
         self._worked_at = time.monotonic()
 
     def note_recovery(self) -> None:
-        """For a long chore, after each step that worked: an outage that it met earlier is over."""
-        if chore := _running.get(None):
-            self._vitals.clear(chore.name)
+        """For a long periodic task, after each step that worked: an outage that it met earlier is over."""
+        if task := _running.get(None):
+            self._health.clear(task.name)
 
     async def tick(self) -> None:
         for glance in self._glances:
             glance()
         now = time.monotonic()
         idle = now > self._worked_at + _BUSY_SECONDS
-        for chore in self._chores:
+        for task in self._tasks:
             # Half a tick early, so that the timer's jitter does not cost a whole one.
-            if chore.task or now < chore.due_at(idle) - TICK_SECONDS / 2:
+            if task.task or now < task.due_at(idle) - TICK_SECONDS / 2:
                 continue
-            if self._may_run(chore) and chore.when():
-                chore.began_at, chore.task = now, asyncio.create_task(self._run(chore))
+            if self._may_run(task) and task.when():
+                task.began_at, task.task = now, asyncio.create_task(self._run(task))
             else:
-                self._vitals.clear(chore.name)
+                self._health.clear(task.name)
 
-    async def _run(self, chore: Chore) -> None:
-        _running.set(chore)
+    async def _run(self, task: PeriodicTask) -> None:
+        _running.set(task)
         try:
-            with self._vitals.surviving(chore.name):
-                await asyncio.to_thread(chore.work)
+            with self._health.surviving(task.name):
+                await asyncio.to_thread(task.work)
         except Conflict:
             pass
         except Exception as error:
             self._fail(error)
-        chore.failed_at = time.monotonic() if self._vitals.is_troubled(chore.name) else None
-        chore.task = None
+        task.failed_at = time.monotonic() if self._health.is_troubled(task.name) else None
+        task.task = None

@@ -86,7 +86,7 @@ class Copier:
             self.store.execute(
                 f"{_INSERT} SELECT 'item', id, version::bigint, document, now() FROM ROWS FROM ("
                 "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb),"
-                f" jsonb_array_elements(%s::jsonb)) AS looked (id, version, document) {_ON_CONFLICT}",
+                f" jsonb_array_elements(%s::jsonb)) AS loaded (id, version, document) {_ON_CONFLICT}",
                 [_json.encode(column).decode() for column in (keys, versions, items)],
             )
 

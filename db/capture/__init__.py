@@ -1,5 +1,5 @@
 """Triggers that write every change in the source to the outbox."""
 
-from db.capture.installer import Capture, Plan
+from db.capture.installer import Capture, CapturePlan
 
-__all__ = ["Capture", "Plan"]
+__all__ = ["Capture", "CapturePlan"]

@@ -3,20 +3,24 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from db.capture.model import Announcement, Column, Dialect, Part, Step, Table
-from db.capture.mysql import Mysql
-from db.capture.postgresql import Postgresql
-from db.capture.sqlite import Sqlite
+from db.capture.model import Announcement, CaptureDialect, KeyColumn, Part, Step, TableName
+from db.capture.mysql import MysqlCapture
+from db.capture.postgresql import PostgresqlCapture
+from db.capture.sqlite import SqliteCapture
 from db.database import Database
 from db.outbox import Outbox, create_table_sql
 from db.settings import Rows, TypeSettings
 from schemas.errors import Refused
 
-_DIALECTS: dict[str, type[Dialect]] = {"postgresql": Postgresql, "mysql": Mysql, "sqlite": Sqlite}
+_DIALECTS: dict[str, type[CaptureDialect]] = {
+    "postgresql": PostgresqlCapture,
+    "mysql": MysqlCapture,
+    "sqlite": SqliteCapture,
+}
 
 
 @dataclass
-class Plan:
+class CapturePlan:
     """How the source differs from what the types call for."""
 
     captured: list[str] = field(default_factory=list)
@@ -34,10 +38,10 @@ class Capture:
         self._database = database
         self._dialect = _DIALECTS[database.dialect](database)
 
-    def plan(self, types: Mapping[str, TypeSettings], keys: Mapping[str, Sequence[str]]) -> Plan:
+    def plan(self, types: Mapping[str, TypeSettings], keys: Mapping[str, Sequence[str]]) -> CapturePlan:
         """`keys` holds each type's key columns."""
-        plan = Plan()
-        by_table: dict[Table, list[Announcement]] = {}
+        plan = CapturePlan()
+        by_table: dict[TableName, list[Announcement]] = {}
         for name, definition in sorted(types.items()):
             relations: list[tuple[str, Rows, Sequence[str]]] = [(name, definition, keys[name])]
             relations += [
@@ -67,13 +71,13 @@ class Capture:
         tables = {self._dialect.find_table(rows.schema_name, rows.table) for rows in relations if rows.table}
         return sorted(table.name for table in tables - watched if table is not None)
 
-    def install(self, plan: Plan) -> None:
+    def install(self, plan: CapturePlan) -> None:
         """Touches only what differs, so a repeat locks nothing."""
         if not Outbox(self._database).exists() or self._dialect.beside_outbox():
             self._run([self._outbox_step()])
         self._run(_replacement(plan.missing, plan.stale))
 
-    def script(self, plan: Plan) -> str:
+    def script(self, plan: CapturePlan) -> str:
         """All of the installation, whatever is there already, as SQL that can be run twice."""
         return self._dialect.script([self._outbox_step(), *_replacement(plan.wanted, plan.stale)])
 
@@ -89,7 +93,7 @@ class Capture:
     def _outbox_step(self) -> Step:
         return create_table_sql(self._database.dialect, self._dialect.outbox), *self._dialect.beside_outbox()
 
-    def _columns(self, label: str, table: Table, names: Sequence[str]) -> tuple[Column, ...]:
+    def _columns(self, label: str, table: TableName, names: Sequence[str]) -> tuple[KeyColumn, ...]:
         # A trigger that names a missing column would be accepted, and then fail the application's writes.
         columns = {column.name: column for column in self._dialect.columns(table)}
         for name in names:

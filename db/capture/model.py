@@ -16,13 +16,13 @@ Step = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableName:
     schema: str
     name: str
 
 
 @dataclass(frozen=True)
-class Column:
+class KeyColumn:
     name: str
     # The database's name for the type, in lower case and without a length.
     type: str
@@ -33,7 +33,7 @@ class Announcement:
     """A change to a row announces the object of `type` whose key is in `columns`."""
 
     type: str
-    columns: tuple[Column, ...]
+    columns: tuple[KeyColumn, ...]
     of_parent: bool
 
     @property
@@ -51,20 +51,20 @@ class Part:
 
     name: str
     # None for a function.
-    table: Table | None
+    table: TableName | None
     # The statement that makes a wanted part, or that drops an installed one.
     sql: Step = field(compare=False)
     enabled: bool = True
 
 
-def part_name(table: Table, event: str, definition: str) -> str:
+def part_name(table: TableName, event: str, definition: str) -> str:
     """At most 63 characters, which every database takes."""
     readable = re.sub(r"[^a-z0-9]", "_", table.name.lower())[:24]
     digest = hashlib.sha256(repr((table, event, definition)).encode()).hexdigest()[:12]
     return f"{PREFIX}{readable}_{event.lower()}_{digest}"
 
 
-class Dialect(ABC):
+class CaptureDialect(ABC):
     """One database's catalogue and trigger syntax."""
 
     quote_mark = '"'
@@ -79,14 +79,14 @@ class Dialect(ABC):
         return TABLE
 
     @abstractmethod
-    def find_table(self, schema: str | None, name: str) -> Table | None:
+    def find_table(self, schema: str | None, name: str) -> TableName | None:
         """None for a view, or anything else that triggers cannot watch."""
 
     @abstractmethod
-    def columns(self, table: Table) -> list[Column]: ...
+    def columns(self, table: TableName) -> list[KeyColumn]: ...
 
     @abstractmethod
-    def wanted(self, table: Table, announcements: Sequence[Announcement]) -> list[Part]:
+    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
         """In the order to create them."""
 
     @abstractmethod

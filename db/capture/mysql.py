@@ -4,34 +4,34 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from db.capture.ids import mysql_id
-from db.capture.model import PREFIX, Announcement, Column, Dialect, Part, Step, Table, part_name
+from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
 from db.outbox import TABLE
 
 
-class Mysql(Dialect):
+class MysqlCapture(CaptureDialect):
     quote_mark = "`"
     # While DDL waits for a table, every later statement on that table waits behind it.
     preamble = ("SET SESSION lock_wait_timeout = 2",)
 
-    def find_table(self, schema: str | None, name: str) -> Table | None:
+    def find_table(self, schema: str | None, name: str) -> TableName | None:
         found = self._read(
             "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema = %s"
             " AND table_name = %s AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')",
             schema or self._home,
             name,
         )
-        return Table(*found[0]) if found else None
+        return TableName(*found[0]) if found else None
 
-    def columns(self, table: Table) -> list[Column]:
+    def columns(self, table: TableName) -> list[KeyColumn]:
         found = self._read(
             "SELECT column_name, lower(data_type) FROM information_schema.columns"
             " WHERE table_schema = %s AND table_name = %s",
             table.schema,
             table.name,
         )
-        return [Column(*column) for column in found]
+        return [KeyColumn(*column) for column in found]
 
-    def wanted(self, table: Table, announcements: Sequence[Announcement]) -> list[Part]:
+    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
         parts = []
         for event in ("INSERT", "UPDATE", "DELETE"):
             body = "".join(self._statements(table, event, each) for each in announcements)
@@ -56,7 +56,7 @@ class Mysql(Dialect):
             PREFIX,
         )
         return [
-            Part(name, Table(schema, table), (f"DROP TRIGGER IF EXISTS {self._qualified(schema, name)}",))
+            Part(name, TableName(schema, table), (f"DROP TRIGGER IF EXISTS {self._qualified(schema, name)}",))
             for schema, table, name, body in found
             # Other databases on this server may be sources too, each with an outbox of its own.
             if self._insert_from(schema) in body
@@ -77,7 +77,7 @@ class Mysql(Dialect):
         # Unqualified where possible, so that a copy restored under another name writes to its own outbox.
         return f"INSERT INTO {self.quote(TABLE) if schema == self._home else self.quote(self._home, TABLE)} "
 
-    def _statements(self, table: Table, event: str, announcement: Announcement) -> str:
+    def _statements(self, table: TableName, event: str, announcement: Announcement) -> str:
         def read(row: str) -> str:
             key = [(f"{row}.{self.quote(column.name)}", column.type) for column in announcement.columns]
             return f"SET {row.lower()}_id = {mysql_id(key)};"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from db.capture.ids import postgresql_id, postgresql_settings
-from db.capture.model import PREFIX, Announcement, Column, Dialect, Part, Step, Table, part_name
+from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
 from db.outbox import TABLE
 from schemas.errors import Refused
 
@@ -38,7 +38,7 @@ _OUR_FUNCTIONS = """
 """
 
 
-class Postgresql(Dialect):
+class PostgresqlCapture(CaptureDialect):
     # While DDL waits for a table, every later write to that table waits behind it.
     preamble = ("SET LOCAL lock_timeout = '2s'",)
 
@@ -46,17 +46,17 @@ class Postgresql(Dialect):
     def outbox(self) -> str:
         return self.quote(self._home, TABLE)
 
-    def find_table(self, schema: str | None, name: str) -> Table | None:
+    def find_table(self, schema: str | None, name: str) -> TableName | None:
         found = self._read(
             f"SELECT n.nspname, c.relname FROM {_CLASSES} WHERE c.oid = to_regclass(%s) AND c.relkind IN ('r', 'p')",
             self.quote(schema, name) if schema else self.quote(name),
         )
-        return Table(*found[0]) if found else None
+        return TableName(*found[0]) if found else None
 
-    def columns(self, table: Table) -> list[Column]:
-        return [Column(*column) for column in self._read(_COLUMNS, self.quote(table.schema, table.name))]
+    def columns(self, table: TableName) -> list[KeyColumn]:
+        return [KeyColumn(*column) for column in self._read(_COLUMNS, self.quote(table.schema, table.name))]
 
-    def wanted(self, table: Table, announcements: Sequence[Announcement]) -> list[Part]:
+    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
         family = self._read(_FAMILY, self.quote(table.schema, table.name))
         # A statement trigger misses a write that names another member of the table's family.
         by_row = any(related for *_, related in family)
@@ -69,7 +69,7 @@ class Postgresql(Dialect):
             parts.append(function)
             level = "FOR EACH ROW" if each_row else f"{transitions}FOR EACH STATEMENT"
             for schema, name, is_partition, _ in family:
-                member = Table(schema, name)
+                member = TableName(schema, name)
                 # Partitions, future ones too, get their parent's row triggers by themselves.
                 if not (each_row and is_partition and member != table):
                     create = (
@@ -91,7 +91,7 @@ class Postgresql(Dialect):
         return [
             Part(
                 name,
-                Table(schema, table),
+                TableName(schema, table),
                 (f"DROP TRIGGER IF EXISTS {self.quote(name)} ON {self.quote(schema, table)}",),
                 enabled,
             )
@@ -115,7 +115,7 @@ class Postgresql(Dialect):
             raise Refused(f"{self._database}: no schema on the search_path exists. Create one for {TABLE}.")
         return str(schema)
 
-    def _function(self, table: Table, event: str, settings: str, statements: list[str]) -> Part:
+    def _function(self, table: TableName, event: str, settings: str, statements: list[str]) -> Part:
         body = (
             "#variable_conflict use_column\n"
             "BEGIN\n"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from db.capture.ids import sqlite_id
-from db.capture.model import PREFIX, Announcement, Column, Dialect, Part, Step, Table, part_name
+from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
 from db.outbox import TABLE
 
 # SQLite has one writer and no variables, so the off switch is a resync that no relay has taken yet.
@@ -11,22 +11,22 @@ from db.outbox import TABLE
 _UNTAKEN_RESYNC = "op = 'resync' AND id IS NULL AND leased_until = 0"
 
 
-class Sqlite(Dialect):
-    def find_table(self, schema: str | None, name: str) -> Table | None:
+class SqliteCapture(CaptureDialect):
+    def find_table(self, schema: str | None, name: str) -> TableName | None:
         found = self._read(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND name = ? COLLATE NOCASE",
             name,
         )
-        return Table("main", found[0][0]) if found else None
+        return TableName("main", found[0][0]) if found else None
 
-    def columns(self, table: Table) -> list[Column]:
+    def columns(self, table: TableName) -> list[KeyColumn]:
         found = self._read("SELECT name, lower(type) FROM pragma_table_xinfo(?)", table.name)
-        return [Column(name, declared.partition("(")[0].strip()) for name, declared in found]
+        return [KeyColumn(name, declared.partition("(")[0].strip()) for name, declared in found]
 
     def beside_outbox(self) -> Step:
         return (f"CREATE INDEX IF NOT EXISTS {TABLE}_resyncs ON {TABLE} (type) WHERE {_UNTAKEN_RESYNC}",)
 
-    def wanted(self, table: Table, announcements: Sequence[Announcement]) -> list[Part]:
+    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
         return [part for each in announcements for part in self._triggers(table, each)]
 
     def installed(self) -> list[Part]:
@@ -34,10 +34,11 @@ class Sqlite(Dialect):
             "SELECT name, tbl_name FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?", f"{PREFIX}*"
         )
         return [
-            Part(name, Table("main", table), (f"DROP TRIGGER IF EXISTS {self.quote(name)}",)) for name, table in found
+            Part(name, TableName("main", table), (f"DROP TRIGGER IF EXISTS {self.quote(name)}",))
+            for name, table in found
         ]
 
-    def _triggers(self, table: Table, announcement: Announcement) -> Iterator[Part]:
+    def _triggers(self, table: TableName, announcement: Announcement) -> Iterator[Part]:
         old, new = (
             sqlite_id([(f"{row}.{self.quote(column.name)}", column.type) for column in announcement.columns])
             for row in ("OLD", "NEW")

@@ -11,7 +11,7 @@ from db.source.documents import Records, encode
 from db.source.layout import Child, Layout
 from db.source.session import Columns, Row, Session, transposed
 from schemas.errors import BadData
-from schemas.objects import Kind, Look, Shape
+from schemas.objects import Kind, LoadResult, Shape
 
 # SQLite allows 500 terms in a compound SELECT.
 _PAIRS_PER_STATEMENT = 100
@@ -26,7 +26,7 @@ class Reader:
         self.layout = layout
         self.shape = shape
         self.key = layout.relation.key
-        # A look of several statements needs them to agree.
+        # A load of several statements needs them to agree.
         self.needs_snapshot = layout.loose_key or bool(layout.children)
         self._from = f"FROM {layout.relation.sql} t"
         self._records = Records(layout.relation.fields, list(shape.children))
@@ -47,7 +47,7 @@ class Reader:
         self._position_at = list(map(selected.index, position))
         self._version_at = selected.index(version[0]) if version else None
 
-    def find(self, session: Session, ids: list[str]) -> Look:
+    def find(self, session: Session, ids: list[str]) -> LoadResult:
         """Look for well-spelled ids. The result also holds the rows that its aliases lead to."""
         parts = [
             part
@@ -55,24 +55,24 @@ class Reader:
             if (part := session.fetch_columns(self._selected, f"{self._from} WHERE {among}", params, self._plain))
         ]
         values = parts[0] if len(parts) == 1 else [list(chain(*column)) for column in zip(*parts, strict=True)]
-        look = self._objects(session, values)
-        if look.ids == ids and not look.failed:
+        loaded = self._objects(session, values)
+        if loaded.ids == ids and not loaded.failed:
             # New rows come back in the order asked. The caller's texts have their hashes already.
-            look.ids = ids.copy()
-            return look
-        missing = set(ids).difference(look.ids, look.failed)
+            loaded.ids = ids.copy()
+            return loaded
+        missing = set(ids).difference(loaded.ids, loaded.failed)
         # The rows that were not asked for under their own spelling show a loose key, too.
-        strangers = len(ids) - len(missing) < len(look.ids) + len(look.failed)
+        strangers = len(ids) - len(missing) < len(loaded.ids) + len(loaded.failed)
         if missing and values and (self.layout.loose_key or strangers):
-            look.aliases = self._own_spellings(session, list(missing))
-            missing -= look.aliases.keys()
-        look.absent = list(filter(missing.__contains__, ids)) if missing else []
-        return look
+            loaded.aliases = self._own_spellings(session, list(missing))
+            missing -= loaded.aliases.keys()
+        loaded.absent = list(filter(missing.__contains__, ids)) if missing else []
+        return loaded
 
     def present(self, session: Session, ids: list[str]) -> list[str]:
         return self._ids(self._fetch(session, f"SELECT {self._select_key} {self._from}", ids))
 
-    def page(self, session: Session, after: Sequence[Any] | None, limit: int) -> tuple[Look, list[Any] | None]:
+    def page(self, session: Session, after: Sequence[Any] | None, limit: int) -> tuple[LoadResult, list[Any] | None]:
         """The objects after a position, and the next position if more follow."""
         rows = session.fetch(*self._page_statement(session, self._select, after, limit))
         position = None
@@ -122,9 +122,9 @@ class Reader:
         """Of rows that start with the key."""
         return keys.ids_of(self.key, [list(map(itemgetter(at), rows)) for at in range(len(self.key))])
 
-    def _objects(self, session: Session, values: Columns) -> Look:
+    def _objects(self, session: Session, values: Columns) -> LoadResult:
         if not values:
-            return Look(self.shape)
+            return LoadResult(self.shape)
         ids = keys.ids_of(self.key, [values[at] for at in self._key_at])
         failed = self._id_faults(ids)
         parents = [object_id for object_id in ids if object_id not in failed] if failed else ids
@@ -134,10 +134,10 @@ class Reader:
         ]
         documents, faults = encode(self._records.make(values, children), self._has_json)
         failed.update((ids[at], reason) for at, reason in faults.items())
-        look = Look(self.shape, ids, self._versions(values), documents, failed=failed)
+        loaded = LoadResult(self.shape, ids, self._versions(values), documents, failed=failed)
         if failed:
-            keep(look, [object_id not in failed for object_id in ids])
-        return look
+            keep(loaded, [object_id not in failed for object_id in ids])
+        return loaded
 
     def _id_faults(self, ids: list[str]) -> dict[str, str]:
         faults = {}
@@ -190,10 +190,10 @@ class Reader:
         return {asked: found for asked, found in own.items() if asked != found}
 
 
-def keep(look: Look, wanted: list[bool]) -> None:
-    look.ids = list(compress(look.ids, wanted))
-    look.versions = list(compress(look.versions, wanted))
-    look.documents = list(compress(look.documents, wanted))
+def keep(loaded: LoadResult, wanted: list[bool]) -> None:
+    loaded.ids = list(compress(loaded.ids, wanted))
+    loaded.versions = list(compress(loaded.versions, wanted))
+    loaded.documents = list(compress(loaded.documents, wanted))
 
 
 def _chunks(ids: list[str], size: int) -> Iterator[list[str]]:

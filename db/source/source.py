@@ -21,7 +21,7 @@ from db.source.session import Session
 from db.source.sqlite import SqliteSession
 from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
 from schemas.limits import shorten
-from schemas.objects import Look, Page, Shape
+from schemas.objects import LoadResult, Page, Shape
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Source:
         self._readers: dict[str, Reader] = {}
         self._slow_failures: dict[str, tuple[float, TypeOutage]] = {}
         # sqlite3 gives up the GIL at every row, so two threads that fetch at once mostly wait for each other.
-        self._turn: AbstractContextManager[object] = (
+        self._fetching: AbstractContextManager[object] = (
             threading.Lock() if self.database.dialect == "sqlite" else nullcontext()
         )
 
@@ -78,13 +78,13 @@ class Source:
         with self._noting_slow_failure(type_name):
             return self._refresh(type_name).shape
 
-    def look(self, type_name: str, ids: list[str]) -> Look:
+    def load(self, type_name: str, ids: list[str]) -> LoadResult:
         """Read distinct ids on a fresh snapshot. An object that cannot be read fails alone."""
         until, failure = self._slow_failures.get(type_name, (0.0, None))
         if failure is not None and monotonic() < until:
             raise failure.with_traceback(None)
         with self._noting_slow_failure(type_name):
-            return self._following(type_name, lambda reader: self._look(reader, ids))
+            return self._following(type_name, lambda reader: self._load(reader, ids))
 
     def scan(self, type_name: str, cursor: str | None, limit: int) -> Page:
         """Up to `limit` objects after the cursor. If the key has changed since, the scan starts again."""
@@ -106,7 +106,7 @@ class Source:
     @contextmanager
     def _session(self, type_name: str | None, snapshot: bool = False) -> Iterator[Session]:
         try:
-            with self._turn, self.database.snapshot() if snapshot else self.database.connect() as connection:
+            with self._fetching, self.database.snapshot() if snapshot else self.database.connect() as connection:
                 try:
                     raw = connection.connection.driver_connection
                     yield self._session_class(raw, connection.info, self._timeout_ms)
@@ -120,7 +120,7 @@ class Source:
 
     @contextmanager
     def _noting_slow_failure(self, type_name: str) -> Iterator[None]:
-        """Waiting on a locked table at every look would hold up the other types, so looks fail at once for a while."""
+        """Waiting on a locked table at every load would hold up the other types, so loads fail at once for a while."""
         began = monotonic()
         try:
             yield
@@ -161,12 +161,12 @@ class Source:
                 if reader.layout == stale.layout:
                     raise
 
-    def _look(self, reader: Reader, ids: list[str]) -> Look:
+    def _load(self, reader: Reader, ids: list[str]) -> LoadResult:
         if keys.well_spelled(reader.key, ids):
-            look = self._find(reader, ids)
-            if not look.aliases and len(look.ids) + len(look.absent) + len(look.failed) == len(ids):
-                return look
-            return _answer(look, dict(zip(ids, ids, strict=True)), {})
+            loaded = self._find(reader, ids)
+            if not loaded.aliases and len(loaded.ids) + len(loaded.absent) + len(loaded.failed) == len(ids):
+                return loaded
+            return _answer(loaded, dict(zip(ids, ids, strict=True)), {})
         spelled, complaints = self._spell(reader, ids)
         return _answer(self._find(reader, list(dict.fromkeys(spelled.values()))), spelled, complaints)
 
@@ -182,14 +182,14 @@ class Source:
                 complaints[asked] = shorten(complaint)
         return spelled, complaints
 
-    def _find(self, reader: Reader, ids: list[str]) -> Look:
+    def _find(self, reader: Reader, ids: list[str]) -> LoadResult:
         """Halve the ids until each bad row stands alone."""
         try:
             with self._session(reader.shape.type, reader.needs_snapshot) as session:
                 return reader.find(session, ids)
         except BadData as error:
             if len(ids) == 1:
-                return Look(reader.shape, failed={ids[0]: shorten(str(error))})
+                return LoadResult(reader.shape, failed={ids[0]: shorten(str(error))})
         half = len(ids) // 2
         return _merge(self._find(reader, ids[:half]), self._find(reader, ids[half:]))
 
@@ -197,14 +197,14 @@ class Source:
         after = read_cursor(reader.key, cursor)
         try:
             with self._session(reader.shape.type, bool(reader.layout.children)) as session:
-                look, position = reader.page(session, after, limit)
+                loaded, position = reader.page(session, after, limit)
         except BadData:
             with _whole_type(reader), self._session(reader.shape.type) as session:
                 ids, position = reader.page_of_ids(session, after, limit)
-            found = self._look(reader, ids)
-            look = Look(reader.shape, found.ids, found.versions, found.documents, failed=found.failed)
-        look.failed = {_printable(object_id): reason for object_id, reason in look.failed.items()}
-        return Page(look, write_cursor(reader.key, position))
+            found = self._load(reader, ids)
+            loaded = LoadResult(reader.shape, found.ids, found.versions, found.documents, failed=found.failed)
+        loaded.failed = {_printable(object_id): reason for object_id, reason in loaded.failed.items()}
+        return Page(loaded, write_cursor(reader.key, position))
 
     def _present(self, reader: Reader, ids: list[str]) -> set[str]:
         if not keys.well_spelled(reader.key, ids):
@@ -239,36 +239,36 @@ def _printable(object_id: str) -> str:
     return object_id.encode(errors="backslashreplace").decode()
 
 
-def _merge(look: Look, other: Look) -> Look:
-    if look.aliases or other.aliases:
-        # Both halves can have been led to the same row. The later look wins.
+def _merge(loaded: LoadResult, other: LoadResult) -> LoadResult:
+    if loaded.aliases or other.aliases:
+        # Both halves can have been led to the same row. The later load wins.
         later = {*other.ids, *other.absent, *other.failed}
-        keep(look, [object_id not in later for object_id in look.ids])
-    look.ids += other.ids
-    look.versions += other.versions
-    look.documents += other.documents
-    look.absent += other.absent
-    look.aliases |= other.aliases
-    look.failed |= other.failed
-    return look
+        keep(loaded, [object_id not in later for object_id in loaded.ids])
+    loaded.ids += other.ids
+    loaded.versions += other.versions
+    loaded.documents += other.documents
+    loaded.absent += other.absent
+    loaded.aliases |= other.aliases
+    loaded.failed |= other.failed
+    return loaded
 
 
-def _answer(found: Look, spelled: dict[str, str], complaints: dict[str, str]) -> Look:
+def _answer(found: LoadResult, spelled: dict[str, str], complaints: dict[str, str]) -> LoadResult:
     """Restate what was found under the ids that were asked for, each in one place."""
-    look = Look(found.shape, found.ids, found.versions, found.documents, failed=dict(complaints))
+    loaded = LoadResult(found.shape, found.ids, found.versions, found.documents, failed=dict(complaints))
     versions = dict(zip(found.ids, found.versions, strict=True))
     for asked, spelling in spelled.items():
         own = found.aliases.get(spelling, spelling)
         if own in found.failed:
-            look.failed[asked] = found.failed[own]
+            loaded.failed[asked] = found.failed[own]
         elif own in versions:
-            look.failed.pop(asked, None)
+            loaded.failed.pop(asked, None)
             if own != asked:
-                look.aliases[asked], look.alias_versions[asked] = own, versions[own]
+                loaded.aliases[asked], loaded.alias_versions[asked] = own, versions[own]
         elif asked not in complaints:
             if own == asked:
-                look.absent.append(asked)
+                loaded.absent.append(asked)
             else:
-                look.aliases[asked] = own
-    keep(look, [own in spelled and own not in look.failed and own not in look.aliases for own in look.ids])
-    return look
+                loaded.aliases[asked] = own
+    keep(loaded, [own in spelled and own not in loaded.failed and own not in loaded.aliases for own in loaded.ids])
+    return loaded

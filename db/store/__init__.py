@@ -12,8 +12,8 @@ from db.store.definitions import Definitions
 from db.store.migrate import FORMATS, migrate, stored_format
 from db.store.objects import Objects
 from db.store.partitions import Partitions
-from db.store.pending import Errands
-from db.store.replica import Identity, Replica
+from db.store.pending import PendingWork
+from db.store.replica import Identity, StoreIdentity
 from db.store.views import Views
 from db.store.views.erasure import Erasure
 from db.store.waiting import WaitingChanges
@@ -26,8 +26,8 @@ class Store:
         self.objects = Objects(self.database)
         self.partitions = Partitions(self.database)
         self.waiting = WaitingChanges(self.database)
-        self.errands = Errands(self.database)
-        self.replica = Replica(self.database)
+        self.pending = PendingWork(self.database)
+        self.replica = StoreIdentity(self.database)
         self.definitions = Definitions(self.database)
         self.views = Views(self.database, settings)
         self.erasure = Erasure(self.database)

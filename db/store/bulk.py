@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Table, Text, any_, bindparam
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from schemas.objects import Look
+from schemas.objects import LoadResult
 
 T = TypeVar("T")
 
@@ -32,9 +32,9 @@ def among(connection: Connection, table: Table, type_name: str, ids: Sequence[st
             yield of_type & table.c.id.in_(some)
 
 
-def upsert_objects(connection: Connection, look: Look) -> None:
-    if look.ids:
-        _UPSERTS[connection.dialect.name](connection, look, datetime.now(UTC))
+def upsert_objects(connection: Connection, loaded: LoadResult) -> None:
+    if loaded.ids:
+        _UPSERTS[connection.dialect.name](connection, loaded, datetime.now(UTC))
 
 
 _INSERT = "INSERT INTO restock_objects (type, id, version, document, applied_at)"
@@ -46,41 +46,41 @@ _SQLITE_ROWS = (4, 16, 64, 256, 1024, 2500, 5000)
 _json = msgspec.json.Encoder().encode
 
 
-def _upsert_postgresql(connection: Connection, look: Look, now: datetime) -> None:
+def _upsert_postgresql(connection: Connection, loaded: LoadResult, now: datetime) -> None:
     # Three JSON arrays: the driver has no value to adapt, and the server parses each document once.
     # Not COPY: no time-out ends one that waits for its client, so a frozen worker would keep its locks.
     connection.exec_driver_sql(
         f"{_INSERT} SELECT %s, id, version::bigint, document, %s FROM ROWS FROM ("
         "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb), jsonb_array_elements(%s::jsonb)"
-        f") AS looked (id, version, document) {_ON_CONFLICT}",
+        f") AS loaded (id, version, document) {_ON_CONFLICT}",
         (
-            look.shape.type,
+            loaded.shape.type,
             now,
-            _json(look.ids).decode(),
-            _json(look.versions).decode(),
-            f"[{','.join(look.documents)}]",
+            _json(loaded.ids).decode(),
+            _json(loaded.versions).decode(),
+            f"[{','.join(loaded.documents)}]",
         ),
     )
 
 
-def _upsert_mysql(connection: Connection, look: Look, now: datetime) -> None:
+def _upsert_mysql(connection: Connection, loaded: LoadResult, now: datetime) -> None:
     # PyMySQL folds these rows into statements of about a megabyte.
     connection.exec_driver_sql(
         f"{_INSERT} VALUES (%s, %s, %s, %s, %s) ON DUPLICATE KEY UPDATE"
         " version = VALUES(version), document = VALUES(document), applied_at = VALUES(applied_at)",
-        list(zip(repeat(look.shape.type), look.ids, look.versions, look.documents, repeat(_naive(now)))),
+        list(zip(repeat(loaded.shape.type), loaded.ids, loaded.versions, loaded.documents, repeat(_naive(now)))),
     )
 
 
-def _upsert_sqlite(connection: Connection, look: Look, now: datetime) -> None:
+def _upsert_sqlite(connection: Connection, loaded: LoadResult, now: datetime) -> None:
     # After each statement we wait for the GIL while holding the write lock, so one statement takes all rows.
     # It is padded to one of a few sizes, which stay compiled.
-    for start in range(0, len(look.ids), _SQLITE_ROWS[-1]):
+    for start in range(0, len(loaded.ids), _SQLITE_ROWS[-1]):
         part = slice(start, start + _SQLITE_ROWS[-1])
-        ids = look.ids[part]
+        ids = loaded.ids[part]
         rows, end = next(size for size in _SQLITE_ROWS if size >= len(ids)), 2 + 3 * len(ids)
-        values: list[Any] = [look.shape.type, _naive(now)] + [0] * (3 * rows)
-        values[2:end:3], values[3:end:3], values[4:end:3] = ids, look.versions[part], look.documents[part]
+        values: list[Any] = [loaded.shape.type, _naive(now)] + [0] * (3 * rows)
+        values[2:end:3], values[3:end:3], values[4:end:3] = ids, loaded.versions[part], loaded.documents[part]
         connection.connection.cursor().execute(_sqlite_statement(rows), values)
 
 
@@ -94,7 +94,7 @@ def _naive(now: datetime) -> str:
     return now.strftime("%Y-%m-%d %H:%M:%S.%f")
 
 
-_UPSERTS: dict[str, Callable[[Connection, Look, datetime], None]] = {
+_UPSERTS: dict[str, Callable[[Connection, LoadResult, datetime], None]] = {
     "postgresql": _upsert_postgresql,
     "mysql": _upsert_mysql,
     "sqlite": _upsert_sqlite,

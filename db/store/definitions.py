@@ -6,7 +6,7 @@ from sqlalchemy import exists, insert, select
 
 from db.database import Database
 from db.settings import Rows, TypeSettings
-from db.store.fences import take_stamps
+from db.store.fences import take_fences
 from db.store.pending import add_scans
 from db.store.tables import refreshes, scans, types, waiting
 from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
@@ -39,7 +39,7 @@ class Definitions:
     def declare(self, wanted: Mapping[str, TypeSettings]) -> None:
         """Hold these types and no others. Workers with other definitions stop writing the types that differ."""
         with self._database.transaction() as connection:
-            take_stamps(connection)
+            take_fences(connection)
             known = read_held(connection, lock=True)
             for name in sorted(known.keys() | wanted.keys()):
                 if name not in known:
@@ -56,7 +56,7 @@ class Definitions:
     ) -> None:
         """Take documents of this shape from now on, and order the scans that rewrite the others."""
         with self._database.transaction() as connection:
-            take_stamps(connection)
+            take_fences(connection)
             held = read_held(connection, lock=True).get(shape.type)
             if held is None or (held.definition, held.fingerprint) != (instead_of.definition, instead_of.fingerprint):
                 raise Conflict(f"another worker has changed the definition of {shape.type}")

@@ -12,7 +12,7 @@ from db.database import Database
 from db.store.bulk import among, chunks, upsert_objects
 from db.store.tables import objects, spellings
 from schemas.limits import MAX_ID_CHARS
-from schemas.objects import Look
+from schemas.objects import LoadResult
 
 _TRAILING_ZEROS = re.compile(r"(?:\.0+|(\.\d*[1-9])0+)(?!\d)")
 
@@ -23,16 +23,16 @@ class Stored(NamedTuple):
     applied_at: datetime
 
 
-def write_look(connection: Connection, look: Look) -> None:
-    """Store what the look found and remove what it did not. Call it with the stamps swapped."""
-    type_name = look.shape.type
-    gone = [*look.absent, *look.aliases]
+def write_load(connection: Connection, loaded: LoadResult) -> None:
+    """Store what the load found and remove what it did not. Call it with the fences swapped."""
+    type_name = loaded.shape.type
+    gone = [*loaded.absent, *loaded.aliases]
     for condition in among(connection, objects, type_name, gone):
         connection.execute(delete(objects).where(condition))
-    upsert_objects(connection, look)
-    if look.shape.loose_key:
+    upsert_objects(connection, loaded)
+    if loaded.shape.loose_key:
         unusual = [
-            {"type": type_name, "id": id_, "folded": folded} for id_ in look.ids if (folded := _fold(id_)) != id_
+            {"type": type_name, "id": id_, "folded": folded} for id_ in loaded.ids if (folded := _fold(id_)) != id_
         ]
         for condition in among(connection, spellings, type_name, [*gone, *(row["id"] for row in unusual)]):
             connection.execute(delete(spellings).where(condition))
@@ -91,7 +91,7 @@ class Objects:
 
 
 def _fold(object_id: str) -> str:
-    """Drop case, accents, spaces and trailing zeros. Folding too much costs a look; too little would miss a delete."""
+    """Drop case, accents, spaces and trailing zeros. Folding too much costs a load; too little would miss a delete."""
     folded = object_id.casefold().replace(" ", "")
     if "." in folded:
         folded = _TRAILING_ZEROS.sub(r"\1", folded)

@@ -8,19 +8,19 @@ from msgspec import Struct
 from sqlalchemy import Select, bindparam, exists, func, select, true, update
 
 from db.database import Database
-from db.store.fences import Stamps, read_stamps, swap_stamps
-from db.store.objects import write_look
-from db.store.pending import add_outbound, add_refreshes, add_scans, cross_off
+from db.store.fences import Fences, read_fences, swap_fences
+from db.store.objects import write_load
+from db.store.pending import add_outbound, add_refreshes, add_scans, delete_serials
 from db.store.tables import outbound, partitions, refreshes, replica, types, waiting
 from db.store.waiting import write_waiting
 from schemas.errors import BadData, Outage
-from schemas.objects import Look
-from schemas.waiting import Entry
+from schemas.objects import LoadResult
+from schemas.waiting import Checkpoint
 
 
 class PartitionState(Struct):
     number: int
-    stamp: int
+    fence: int
     # The offset of the next batch to apply.
     position: int
     # The highest cache-message offset applied, for each cache-message partition.
@@ -34,8 +34,8 @@ class PartitionState(Struct):
     has_outbound: bool
 
     @property
-    def stamps(self) -> Stamps:
-        return {self.number: self.stamp}
+    def fences(self) -> Fences:
+        return {self.number: self.fence}
 
 
 def _states() -> Select[*tuple[Any, ...]]:
@@ -71,56 +71,61 @@ class Partitions:
         with self._database.connect() as connection:
             return {state.number: state for state in map(_to_state, connection.execute(_ALL_STATES))}
 
-    def stamps(self) -> Stamps:
+    def fences(self) -> Fences:
         with self._database.connect() as connection:
-            return read_stamps(connection)
+            return read_fences(connection)
 
     def fingerprints(self) -> dict[str, str | None]:
-        """The types that the store holds, and the shape it wants for each. Read it after the stamps."""
+        """The types that the store holds, and the shape it wants for each. Read it after the fences."""
         with self._database.connect() as connection:
             return dict(connection.execute(_FINGERPRINTS).all())
 
-    def commit(self, stamps: Stamps, looks: Sequence[Look], entry: Entry | None = None) -> Stamps:
-        """Write all of it or nothing, and return the new stamps. Raises Conflict, BadData or Outage."""
+    def commit(self, fences: Fences, loads: Sequence[LoadResult], checkpoint: Checkpoint | None = None) -> Fences:
+        """Write all of it or nothing, and return the new fences. Raises Conflict, BadData or Outage."""
         with self._database.transaction() as connection:
-            swapped = swap_stamps(connection, stamps)
-            for look in looks:
-                write_look(connection, look)
-            if entry is not None:
-                seen = msgspec.json.encode(entry.seen).decode()
-                connection.execute(_ADVANCE, {"number": entry.partition, "position": entry.position, "seen": seen})
-                write_waiting(connection, entry.partition, entry.waiting, entry.settled)
-                add_outbound(connection, [(entry.partition, record) for record in entry.outbound])
-                add_scans(connection, entry.scans)
-                add_refreshes(connection, entry.refreshes)
-                cross_off(connection, refreshes, entry.refreshes_done)
+            swapped = swap_fences(connection, fences)
+            for loaded in loads:
+                write_load(connection, loaded)
+            if checkpoint is not None:
+                seen = msgspec.json.encode(checkpoint.seen).decode()
+                connection.execute(
+                    _ADVANCE, {"number": checkpoint.partition, "position": checkpoint.position, "seen": seen}
+                )
+                write_waiting(connection, checkpoint.partition, checkpoint.waiting, checkpoint.settled)
+                add_outbound(connection, [(checkpoint.partition, record) for record in checkpoint.outbound])
+                add_scans(connection, checkpoint.scans)
+                add_refreshes(connection, checkpoint.refreshes)
+                delete_serials(connection, refreshes, checkpoint.refreshes_done)
         return swapped
 
-    def write_apart(self, stamps: Stamps, look: Look) -> tuple[Stamps, dict[str, str]]:
-        """Write each object that the store accepts. Returns the new stamps, and why it refused the rest."""
+    def write_apart(self, fences: Fences, loaded: LoadResult) -> tuple[Fences, dict[str, str]]:
+        """Write each object that the store accepts. Returns the new fences, and why it refused the rest."""
         try:
-            return self.commit(stamps, [look]), {}
+            return self.commit(fences, [loaded]), {}
         except BadData as error:
-            gone = [*look.absent, *look.aliases]
-            if len(look.ids) + len(gone) <= 1:
-                return stamps, dict.fromkeys([*look.ids, *gone], f"the store refused it: {error}")
+            gone = [*loaded.absent, *loaded.aliases]
+            if len(loaded.ids) + len(gone) <= 1:
+                return fences, dict.fromkeys([*loaded.ids, *gone], f"the store refused it: {error}")
         refused: dict[str, str] = {}
-        for half in _halves(look, gone):
-            stamps, more = self.write_apart(stamps, half)
+        for half in _halves(loaded, gone):
+            fences, more = self.write_apart(fences, half)
             refused |= more
-        return stamps, refused
+        return fences, refused
 
 
-def _halves(look: Look, gone: list[str]) -> list[Look]:
-    if gone and look.ids:
-        return [Look(look.shape, absent=gone), Look(look.shape, look.ids, look.versions, look.documents)]
-    middle = (len(gone) + len(look.ids)) // 2
+def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:
+    if gone and loaded.ids:
+        return [
+            LoadResult(loaded.shape, absent=gone),
+            LoadResult(loaded.shape, loaded.ids, loaded.versions, loaded.documents),
+        ]
+    middle = (len(gone) + len(loaded.ids)) // 2
     return [
-        Look(look.shape, look.ids[half], look.versions[half], look.documents[half], gone[half])
+        LoadResult(loaded.shape, loaded.ids[half], loaded.versions[half], loaded.documents[half], gone[half])
         for half in (slice(middle), slice(middle, None))
     ]
 
 
 def _to_state(row: Sequence[Any]) -> PartitionState:
-    number, stamp, position, seen, *rest = row
-    return PartitionState(number, stamp, position, msgspec.json.decode(seen), *rest)
+    number, fence, position, seen, *rest = row
+    return PartitionState(number, fence, position, msgspec.json.decode(seen), *rest)

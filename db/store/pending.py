@@ -1,6 +1,6 @@
 """Work noted in the store for whoever owns it: refreshes, scans, and records owed to Kafka.
 
-These queues need no stamp. A row is only ever added, and deleted by its serial once it has been carried out.
+These queues need no fence. A row is only ever added, and deleted by its serial once it has been carried out.
 """
 
 from collections.abc import Sequence
@@ -40,12 +40,12 @@ def add_outbound(connection: Connection, owed: Sequence[tuple[int, Outbound]]) -
         connection.execute(insert(outbound), rows)
 
 
-def cross_off(connection: Connection, queue: Table, serials: Sequence[int]) -> None:
+def delete_serials(connection: Connection, queue: Table, serials: Sequence[int]) -> None:
     for some in chunks(serials):
         connection.execute(delete(queue).where(queue.c.seq.in_(some)))
 
 
-class Errands:
+class PendingWork:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -84,7 +84,7 @@ class Errands:
 
     def finish_scan(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
-            cross_off(connection, scans, serials)
+            delete_serials(connection, scans, serials)
 
     def outbound(self, partition: int, limit: int) -> dict[int, Outbound]:
         query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
@@ -93,10 +93,10 @@ class Errands:
 
     def mark_sent(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
-            cross_off(connection, outbound, serials)
+            delete_serials(connection, outbound, serials)
 
     def _serials(self, queue: Table) -> range:
-        """From the oldest pending errand to the newest."""
+        """From the oldest pending work to the newest."""
         first, last = (select(end(queue.c.seq)).scalar_subquery() for end in (func.min, func.max))
         with self._database.connect() as connection:
             oldest, newest = connection.execute(select(first, last)).one()

@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
 
 from db.database import Database
-from db.store.fences import new_stamp, take_stamps
+from db.store.fences import new_fence, take_fences
 from db.store.migrate import changing_tables
 from db.store.pending import add_scans
 from db.store.tables import outbound, partitions, refreshes, replica, waiting, workers
@@ -36,7 +36,7 @@ class Identity(Struct):
         return (self.topic_id, self.partitions) == (topic_id, partitions) and same_inputs
 
 
-class Replica:
+class StoreIdentity:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -65,7 +65,7 @@ class Replica:
     ) -> None:
         """Follow topics that were created again or given more partitions, and order the repair."""
         with self._database.transaction() as connection:
-            take_stamps(connection)
+            take_fences(connection)
             current = _identity(connection)
             if current is None or _topics(current) != _topics(old):
                 raise Conflict("another worker has followed the topics")
@@ -134,7 +134,7 @@ def _reset_partitions(connection: Connection, positions: Mapping[int, int]) -> N
     connection.execute(delete(partitions))
     connection.execute(
         insert(partitions),
-        [{"part": part, "stamp": new_stamp(), "position": at, "seen": "{}"} for part, at in positions.items()],
+        [{"part": part, "stamp": new_fence(), "position": at, "seen": "{}"} for part, at in positions.items()],
     )
 
 

@@ -9,11 +9,11 @@ from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, inser
 
 from db.database import Database
 from db.store.bulk import among
-from db.store.fences import lock_partitions, take_stamps
+from db.store.fences import lock_partitions, take_fences
 from db.store.pending import add_outbound
 from db.store.tables import waiting
 from schemas.messages import Origin, Outbound, RetryMessage
-from schemas.waiting import Change, Key, State, Waiting
+from schemas.waiting import ExpectedChange, Key, State, Waiting
 
 
 class Tally(Struct):
@@ -22,7 +22,7 @@ class Tally(Struct):
 
 
 def write_waiting(connection: Connection, partition: int, kept: Sequence[Waiting], settled: Iterable[Key]) -> None:
-    """Call it with the partition's stamp swapped."""
+    """Call it with the partition's fence swapped."""
     for condition in _matching(connection, [*settled, *((one.type, one.id) for one in kept)]):
         connection.execute(delete(waiting).where(condition))
     if kept:
@@ -85,25 +85,25 @@ class WaitingChanges:
                     return _from_row(row)
         return None
 
-    def wake(self, alarms: Sequence[RetryMessage], now: int) -> None:
-        """Start the next round of parked changes. An alarm for a change that has moved on does nothing."""
+    def wake(self, retries: Sequence[RetryMessage], now: int) -> None:
+        """Start the next round of parked changes. A retry record for a change that has moved on does nothing."""
         with self._database.transaction() as connection:
-            # New stamps would let a run of alarms starve a partition. A round that a turn undoes starts by itself.
-            lock_partitions(connection, {alarm.partition for alarm in alarms})
-            for alarm in alarms:
+            # New fences could starve a partition. A round that a cycle undoes starts by itself.
+            lock_partitions(connection, {retry.partition for retry in retries})
+            for retry in retries:
                 parked = update(waiting).where(
                     waiting.c.state == "parked",
-                    waiting.c.round == alarm.round,
-                    waiting.c.part == alarm.partition,
+                    waiting.c.round == retry.round,
+                    waiting.c.part == retry.partition,
                 )
-                for condition in among(connection, waiting, alarm.type, alarm.ids):
+                for condition in among(connection, waiting, retry.type, retry.ids):
                     connection.execute(parked.where(condition).values(state="looking", due_at=now))
 
     def replay(self, keys: Sequence[Key], now: int) -> int:
         """Give these dead letters all their rounds again. Returns how many were dead."""
         again = update(waiting).values(state="looking", due_at=now, round=0, looks=0)
         with self._database.transaction() as connection:
-            take_stamps(connection)
+            take_fences(connection)
             return sum(
                 connection.execute(again.where(waiting.c.state == "dead", condition)).rowcount
                 for condition in _matching(connection, keys)
@@ -113,7 +113,7 @@ class WaitingChanges:
         """Forget these dead letters, and owe the topic a closing record for each. Returns how many were dead."""
         discarded = 0
         with self._database.transaction() as connection:
-            take_stamps(connection)
+            take_fences(connection)
             for condition in _matching(connection, keys):
                 dead = (waiting.c.state == "dead") & condition
                 rows = connection.execute(select(waiting.c.part, waiting.c.type, waiting.c.id).where(dead))
@@ -159,5 +159,5 @@ def _from_row(row: Row[Any]) -> Waiting:
     # Unpacked by position, which costs a tenth of access by name.
     type_name, object_id, _, op, version, committed, state, since, due_at, batch_offset, *rest = tuple(row)
     origin = Origin(*rest[:3]) if rest[0] is not None else None
-    change = Change(op, version, committed)
+    change = ExpectedChange(op, version, committed)
     return Waiting(type_name, object_id, change, state, since, due_at, batch_offset, origin, *rest[3:])

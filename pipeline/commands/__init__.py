@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 if TYPE_CHECKING:
-    from pipeline.operations.connections import Session
+    from pipeline.operations.connections import Connections
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", help="The settings file. [default: restock.toml]", envvar="RESTOCK_CONFIG")
@@ -16,14 +16,14 @@ ConfigOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
-def open_session(config: Path | None) -> "Session":
+def open_connections(config: Path | None) -> "Connections":
     from pipeline.config.layers import load
-    from pipeline.operations.connections import Session
+    from pipeline.operations.connections import Connections
     from pipeline.process import logs
 
-    session = Session(load(config))
-    logs.configure(session.settings.log)
-    return session
+    connections = Connections(load(config))
+    logs.configure(connections.settings.log)
+    return connections
 
 
 def print_json(value: object) -> None:

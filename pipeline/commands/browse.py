@@ -4,7 +4,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
 from pipeline.commands.text import moment
 
 _LINE_CHARS = 600
@@ -22,7 +22,7 @@ def browse(
     from pipeline.operations import browse as browsing
     from pipeline.operations import live_settings
 
-    session = open_session(config)
+    session = open_connections(config)
     most = live_settings.in_force(session).browse.limit
     if limit is not None and limit > most:
         print(f"Warning: a page holds at most browse.limit = {most} messages.", file=sys.stderr)

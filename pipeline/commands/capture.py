@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, open_session, printable
+from pipeline.commands import ConfigOption, open_connections, printable
 from schemas.errors import BadData, Conflict, Outage, Refused
 
 if TYPE_CHECKING:
-    from db.capture import Capture, Plan
-    from pipeline.operations.connections import Session
+    from db.capture import Capture, CapturePlan
+    from pipeline.operations.connections import Connections
 
 # Time for a running relay to send the last rows.
 _LAST_ROWS_SECONDS = 2.0
@@ -26,7 +26,7 @@ OutboxOnly = Annotated[
 @app.command()
 def install(outbox_only: OutboxOnly = False, config: ConfigOption = None) -> None:
     """Create the outbox and the triggers that the types need, and drop those that they do not."""
-    capture, plan = _plan(open_session(config), outbox_only)
+    capture, plan = _plan(open_connections(config), outbox_only)
     with _changing("install"):
         capture.install(plan)
     if plan.captured:
@@ -39,7 +39,7 @@ def install(outbox_only: OutboxOnly = False, config: ConfigOption = None) -> Non
 @app.command()
 def sql(outbox_only: OutboxOnly = False, config: ConfigOption = None) -> None:
     """Print what `install` does as SQL, and change nothing."""
-    capture, plan = _plan(open_session(config), outbox_only)
+    capture, plan = _plan(open_connections(config), outbox_only)
     print(capture.script(plan))
 
 
@@ -52,7 +52,7 @@ def remove(
     from db.capture import Capture
     from db.outbox import Outbox
 
-    database = open_session(config).source.database
+    database = open_connections(config).source.database
     capture, outbox = Capture(database), Outbox(database)
     had_outbox = outbox.exists()
     with _changing("remove"):
@@ -71,14 +71,14 @@ def remove(
         _warn(f"unsent changes were dropped with it: {unsent}. Run `restock verify --repair` on each replica.")
 
 
-def _plan(session: "Session", outbox_only: bool) -> tuple["Capture", "Plan"]:
+def _plan(connections: "Connections", outbox_only: bool) -> tuple["Capture", "CapturePlan"]:
     from db.capture import Capture
 
-    if not (outbox_only or session.settings.types):
+    if not (outbox_only or connections.settings.types):
         raise Refused("there are no [types] to capture. Run `restock init SOURCE_URL`, or pass --outbox-only.")
-    types = {} if outbox_only else session.settings.types
-    capture = Capture(session.source.database)
-    plan = capture.plan(types, {name: session.source.shape(name).key for name in types})
+    types = {} if outbox_only else connections.settings.types
+    capture = Capture(connections.source.database)
+    plan = capture.plan(types, {name: connections.source.shape(name).key for name in types})
     for label, reason in plan.skipped.items():
         _warn(f"types.{label} cannot be captured: {reason}. Announce its changes from the application.")
     return capture, plan

@@ -4,7 +4,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
 from pipeline.commands.text import print_table
 from schemas.errors import Outage, Refused
 
@@ -20,7 +20,7 @@ def show(
     """Print the settings in force, and where each came from. Secrets are masked."""
     from pipeline.operations import live_settings
 
-    session = open_session(config)
+    session = open_connections(config)
     try:
         overrides = live_settings.overrides(session)
     except Outage as outage:
@@ -47,7 +47,7 @@ def set_(key: str, value: str, config: ConfigOption = None) -> None:
     """Change a live setting for every worker of every replica. The value none lifts a limit."""
     from pipeline.operations import live_settings
 
-    warnings = live_settings.change(open_session(config), key, value)
+    warnings = live_settings.change(open_connections(config), key, value)
     print(printable(f"{key} is now {value}."))
     for warning in warnings:
         _warn(warning)
@@ -58,7 +58,7 @@ def unset(key: str, config: ConfigOption = None) -> None:
     """Drop a live value, so that each worker goes back to its own."""
     from pipeline.operations import live_settings
 
-    was_set = live_settings.unset(open_session(config), key)
+    was_set = live_settings.unset(open_connections(config), key)
     print(printable(f"{key} is back to each worker's own value." if was_set else f"{key} has no live value."))
 
 

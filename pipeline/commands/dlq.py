@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.operations.connections import Session
+    from pipeline.operations.connections import Connections
     from pipeline.operations.dead_letters import Handled, Selection
     from schemas.messages import DeadLetter
 
@@ -18,7 +18,7 @@ app = typer.Typer(help="List, replay and discard open dead letters.", no_args_is
 _SHOWN_BYTES = 2_000
 
 
-class Kind(StrEnum):
+class LetterKind(StrEnum):
     changes = "changes"
     records = "records"
 
@@ -27,7 +27,9 @@ Letters = Annotated[list[str] | None, typer.Argument(metavar="[LETTER]...", help
 TypeOption = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only changes of this type.")]
 IdOption = Annotated[str | None, typer.Option("--id", metavar="ID", help="Only changes of this object.")]
 ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Only letters whose reason has this text.")]
-KindOption = Annotated[Kind | None, typer.Option(help="Only changes that were given up, or only unreadable records.")]
+KindOption = Annotated[
+    LetterKind | None, typer.Option(help="Only changes that were given up, or only unreadable records.")
+]
 AllReplicas = Annotated[bool, typer.Option("--all-replicas", help="Every replica's letters, from the topic.")]
 AllOption = Annotated[bool, typer.Option("--all", help="This replica's letters, and all unreadable records.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List what would be taken, and change nothing.")]
@@ -46,8 +48,8 @@ def list_(
     """List this replica's dead changes, and the records that could not be read."""
     from pipeline.operations import dead_letters
 
-    session = open_session(config)
-    found = dead_letters.find(session, _select(session, None, type_name, object_id, reason, kind), all_replicas)
+    connections = open_connections(config)
+    found = dead_letters.find(connections, _select(connections, None, type_name, object_id, reason, kind), all_replicas)
     if as_json:
         _print_json_list(found)
     elif not _print_lines(found):
@@ -68,8 +70,10 @@ def show(
     """Print letters in full, with the bytes of unreadable records."""
     from pipeline.operations import dead_letters
 
-    session = open_session(config)
-    found = dead_letters.find(session, _select(session, letter_ids, type_name, object_id, reason, kind), all_replicas)
+    connections = open_connections(config)
+    found = dead_letters.find(
+        connections, _select(connections, letter_ids, type_name, object_id, reason, kind), all_replicas
+    )
     if not (_print_json_list(found) if as_json else sum(map(_print_in_full, found))):
         raise not_so("No open dead letter matches.")
 
@@ -89,10 +93,10 @@ def replay(
     """Try letters again. A change gets all its rounds, and a record goes back to the batcher."""
     from pipeline.operations import dead_letters
 
-    session = open_session(config)
-    selection = _select(session, letter_ids, type_name, object_id, reason, kind)
-    _before_acting(session, selection, everything, preview=dry_run and not as_json)
-    handled = dead_letters.replay(session, selection, dry_run)
+    connections = open_connections(config)
+    selection = _select(connections, letter_ids, type_name, object_id, reason, kind)
+    _before_acting(connections, selection, everything, preview=dry_run and not as_json)
+    handled = dead_letters.replay(connections, selection, dry_run)
     _report("Would replay" if dry_run else "Replayed", handled, selection, dry_run, as_json)
 
 
@@ -111,20 +115,20 @@ def discard(
     """Close letters for good."""
     from pipeline.operations import dead_letters
 
-    session = open_session(config)
-    selection = _select(session, letter_ids, type_name, object_id, reason, kind)
-    _before_acting(session, selection, everything, preview=dry_run and not as_json)
-    handled = dead_letters.discard(session, selection, dry_run)
+    connections = open_connections(config)
+    selection = _select(connections, letter_ids, type_name, object_id, reason, kind)
+    _before_acting(connections, selection, everything, preview=dry_run and not as_json)
+    handled = dead_letters.discard(connections, selection, dry_run)
     _report("Would discard" if dry_run else "Discarded", handled, selection, dry_run, as_json)
 
 
 def _select(
-    session: "Session",
+    connections: "Connections",
     letter_ids: list[str] | None,
     type_name: str | None,
     object_id: str | None,
     reason: str | None,
-    kind: Kind | None,
+    kind: LetterKind | None,
 ) -> "Selection":
     from pipeline.operations.dead_letters import Selection
     from pipeline.operations.read import stored_id
@@ -132,17 +136,17 @@ def _select(
     if reason == "":
         raise Refused("--reason is empty, so it would take every letter. Give a text, or leave it out.")
     if type_name is not None and object_id is not None and object_id.startswith("["):
-        object_id = stored_id(session.store, type_name, object_id)
+        object_id = stored_id(connections.store, type_name, object_id)
     return Selection(frozenset(letter_ids or ()), type_name, object_id, reason, kind.value if kind else None)
 
 
-def _before_acting(session: "Session", selection: "Selection", everything: bool, preview: bool) -> None:
+def _before_acting(connections: "Connections", selection: "Selection", everything: bool, preview: bool) -> None:
     from pipeline.operations import dead_letters
 
     if selection == dead_letters.EVERY_LETTER and not everything:
         raise Refused("Say which letters: give their ids, a filter such as --type, or --all.")
     if preview:
-        _print_lines(dead_letters.find(session, selection))
+        _print_lines(dead_letters.find(connections, selection))
 
 
 def _report(verb: str, handled: "Handled", selection: "Selection", dry_run: bool, as_json: bool) -> None:

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
 from pipeline.commands.text import moment, print_table
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def explain(
     """Show one object in the source and here, and what it is waiting for."""
     from pipeline.operations.explain import explain as explain_object
 
-    found = explain_object(open_session(config), type_name, object_id)
+    found = explain_object(open_connections(config), type_name, object_id)
     if as_json:
         print_json(found)
     else:

@@ -4,7 +4,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_session
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
 
 
 def get(
@@ -16,7 +16,7 @@ def get(
     """Print an object's document, from this replica's store."""
     from pipeline.operations.read import by_id, held_type
 
-    session = open_session(config)
+    session = open_connections(config)
     if held_type(session.store, type_name).definition is None:
         print(f"Warning: {type_name} is no longer held, so its objects are not kept fresh.", file=sys.stderr)
     object_id, stored = by_id(session.store, type_name, object_id)

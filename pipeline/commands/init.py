@@ -8,7 +8,7 @@ from pipeline.commands import ConfigOption, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.operations.init.survey import Survey
+    from pipeline.operations.init.survey import SourceSurvey
 
 
 def init(
@@ -61,7 +61,7 @@ def init(
     _print_next_steps(found.types[0].name, config)
 
 
-def _print_findings(found: "Survey") -> None:
+def _print_findings(found: "SourceSurvey") -> None:
     from pipeline.operations.init.names import snake_case
 
     for table, reason in found.skipped.items():

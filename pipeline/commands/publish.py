@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, print_json
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json
 from pipeline.commands.wait import DEFAULT_TIMEOUT_SECONDS, wait_until_settled
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.operations.publish.publishing import Report
+    from pipeline.operations.publish.publishing import PublishReport
 
 Operation = StrEnum("Operation", "create update delete refresh resync")
 
@@ -48,7 +48,7 @@ def publish(
 ) -> None:
     """Announce changes. The whole input is checked first, and nothing is sent if a line is bad."""
     from pipeline.operations.publish import Options, publishing
-    from pipeline.operations.publish.spool import Spool
+    from pipeline.operations.publish.spool import KeySpool
     from schemas.formats import KnownType
 
     by_flags = bool(ids) or (op == "resync" and type_name is not None and file is None)
@@ -61,7 +61,7 @@ def publish(
     if not by_flags and file is None and sys.stdin.isatty():
         raise Refused("nothing to publish; give a file, pipe changes in, or pass --type and --id")
 
-    with closing(open_session(config)) as session, TemporaryFile() as scratch:
+    with closing(open_connections(config)) as session, TemporaryFile() as scratch:
         options = Options(
             {name: KnownType(key=one.key) for name, one in session.settings.types.items()},
             type=type_name,
@@ -77,7 +77,7 @@ def publish(
             lines = iter(publishing.from_flags(ids or [], options))
         else:
             lines = publishing.from_file(None if file == Path("-") else file, options)
-        spool = Spool(scratch)
+        spool = KeySpool(scratch)
         report = publishing.check(lines, spool)
         if report.bad_lines and not skip_bad:
             if as_json and not dry_run:
@@ -103,7 +103,7 @@ def publish(
     _exit_unless_complete(report, waiting_for and f"Not settled after {timeout:g} s: {waiting_for}")
 
 
-def _exit_unless_complete(report: "Report", unsettled: str | None) -> None:
+def _exit_unless_complete(report: "PublishReport", unsettled: str | None) -> None:
     faults = []
     if report.bad_lines:
         faults.append(f"Left out {_count(report.bad_lines, 'bad line')}.")

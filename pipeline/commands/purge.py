@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json
 from schemas.errors import Conflict, Refused
 
 
@@ -15,7 +15,7 @@ def purge(
     """Delete the objects, view and indexes of a type that this replica no longer holds."""
     from pipeline.operations.read import held_type
 
-    session = open_session(config)
+    session = open_connections(config)
     store = session.store
     held = held_type(store, type_name)
     if type_name in session.settings.held_types:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
 from pipeline.commands.text import moment, print_table
 
 app = typer.Typer(help="List the replicas, and remove one that is gone.", no_args_is_help=True)
@@ -13,7 +13,7 @@ def list_(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the replicas that have run under this prefix."""
     from pipeline.operations import replicas
 
-    known = replicas.known(open_session(config))
+    known = replicas.known(open_connections(config))
     if as_json:
         print_json(known)
     elif known:
@@ -33,7 +33,7 @@ def retire(
     """Remove a stopped replica's claim, heartbeats, groups and dead letters from Kafka. Its store is left alone."""
     from pipeline.operations import replicas
 
-    retired = replicas.retire(open_session(config), name, dry_run)
+    retired = replicas.retire(open_connections(config), name, dry_run)
     if as_json:
         print_json(retired)
         return

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, open_session
+from pipeline.commands import ConfigOption, open_connections
 from schemas.errors import Refused
 
 
@@ -26,7 +26,7 @@ def run(
 
     from pipeline.worker import run_worker
 
-    session = open_session(config)
+    session = open_connections(config)
     if not session.settings.types:
         raise Refused("The settings define no [types]. `restock init SOURCE_URL` writes restock.toml with them.")
     for warning in session.settings.warnings():

@@ -1,6 +1,6 @@
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json
 
 
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
@@ -9,7 +9,7 @@ def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     from pipeline.status.summary import summarise
     from pipeline.status.text import render
 
-    report = summarise(gather(open_session(config)))
+    report = summarise(gather(open_connections(config)))
     if as_json:
         print_json(report)
     else:

@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from topics.plan import Difference
+    from topics.plan import TopicDifference
 
 app = typer.Typer(help="The topics, groups and ACLs that Restock needs.", no_args_is_help=True)
 
@@ -22,7 +22,7 @@ def plan(
     from topics.catalogue import Catalogue
     from topics.plan import acls, differences, groups
 
-    session = open_session(config)
+    session = open_connections(config)
     kafka = session.settings.kafka
     names = Catalogue(kafka)
     specs, needed_groups, needed_acls = names.specs(), groups(names, session.settings.replica.name), acls(kafka)
@@ -49,7 +49,7 @@ def create(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """Create the missing topics, even if kafka.create_topics is false. Existing topics are never altered."""
     from topics.plan import differences
 
-    session = open_session(config)
+    session = open_connections(config)
     if session.settings.kafka.bootstrap_servers is None:
         raise Refused("kafka.bootstrap_servers is not set, and the embedded broker needs no topics made. Set it first.")
     cluster = session.cluster
@@ -66,7 +66,7 @@ def create(as_json: JsonOption = False, config: ConfigOption = None) -> None:
         _print_differences(found)
 
 
-def _print_differences(found: "Sequence[Difference] | None") -> None:
+def _print_differences(found: "Sequence[TopicDifference] | None") -> None:
     if found is None:
         print("No cluster was compared with this.")
     elif not found:

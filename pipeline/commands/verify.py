@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_session, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json, printable
 
 
 def verify(
@@ -16,7 +16,7 @@ def verify(
     """Compare this replica with the source. Objects whose change is on its way are not drift."""
     from pipeline.operations.verify import Verification
 
-    report = Verification(open_session(config), type_names).run(repair)
+    report = Verification(open_connections(config), type_names).run(repair)
     if as_json:
         print_json(report)
     else:

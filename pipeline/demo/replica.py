@@ -14,7 +14,7 @@ from pipeline.config.settings import Settings
 from schemas.waiting import Waiting
 
 
-class Replica:
+class DemoReplica:
     def __init__(self, folder: Path, name: str, shared_settings: dict[str, Any], roles: list[str]) -> None:
         self.name = name
         self.store_path = folder / f"{name}.db"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from db.demo_shop import Shop
-from pipeline.demo.replica import Replica
+from pipeline.demo.replica import DemoReplica
 from schemas.messages import CacheMessage, Op
 from schemas.waiting import Waiting
 from topics.announcer import Announcer
@@ -21,7 +21,7 @@ class DemoFailed(Exception):
 class Story:
     """A line about a replica is printed only once its store shows that it is so."""
 
-    def __init__(self, shop: Shop, replicas: list[Replica], announcer: Announcer) -> None:
+    def __init__(self, shop: Shop, replicas: list[DemoReplica], announcer: Announcer) -> None:
         self._shop = shop
         self._replicas = replicas
         self._announcer = announcer
@@ -42,7 +42,7 @@ class Story:
 
     def _fill(self) -> None:
         self._say("shop", f"has {PRODUCTS} products")
-        self._each("is filled", Replica.filled)
+        self._each("is filled", DemoReplica.filled)
 
     def _ordinary_changes(self) -> None:
         self._shop.add(_NEW, "Teapot", 1900)
@@ -62,14 +62,14 @@ class Story:
         version = self._shop.reprice(3, 999)
         self._announce("update", 3, version)
         self._say("shop", f"announces version {version} of product 3, with its transaction still open")
-        self._each_waits(3, "keeps looking", lambda change: bool(change.reason))
+        self._each_waits(3, "keeps loading", lambda change: bool(change.reason))
         self._commit_and_follow(3, version)
 
     def _retry(self) -> None:
         self._shop.add(_SLOW, "Samovar", 12000)
         self._announce("create", _SLOW)
         self._say("shop", f"announces product {_SLOW}, and keeps its transaction open for longer")
-        self._each_waits(_SLOW, "has used a round of looks and will retry", lambda change: change.round > 0)
+        self._each_waits(_SLOW, "has used a round of loads and will retry", lambda change: change.round > 0)
         self._commit_and_follow(_SLOW, 1)
 
     def _dead_letter(self) -> None:
@@ -89,13 +89,13 @@ class Story:
             held, differences = self._shop.compare(replica.store_path)
             self._say(replica.name, f"holds {held} products, with {differences} differences")
             if differences:
-                raise DemoFailed(f"Replica {replica.name} differs from the source.")
+                raise DemoFailed(f"DemoReplica {replica.name} differs from the source.")
 
     def _commit_and_follow(self, number: int, version: int) -> None:
         self._shop.commit()
         self._say("shop", "commits, and sends nothing more")
 
-        def arrived(replica: Replica) -> str | None:
+        def arrived(replica: DemoReplica) -> str | None:
             stored = replica.product(number)
             return f"has {stored.document}" if stored and stored.version == version else None
 
@@ -105,17 +105,17 @@ class Story:
         self._announcer.send([CacheMessage("product", op, [str(number)], [version])])
         self._announcer.flush()
 
-    def _each(self, claim: str, holds: Callable[[Replica], bool]) -> None:
+    def _each(self, claim: str, holds: Callable[[DemoReplica], bool]) -> None:
         self._watch(claim, lambda replica: claim if holds(replica) else None)
 
     def _each_waits(self, number: int, claim: str, holds: Callable[[Waiting], bool]) -> None:
-        def report(replica: Replica) -> str | None:
+        def report(replica: DemoReplica) -> str | None:
             change = replica.waiting(number)
             return f"{claim}: {change.reason}" if change and holds(change) else None
 
         self._watch(claim, report)
 
-    def _watch(self, claim: str, report: Callable[[Replica], str | None]) -> None:
+    def _watch(self, claim: str, report: Callable[[DemoReplica], str | None]) -> None:
         """Print each replica's report as soon as it has one."""
         pending, deadline = list(self._replicas), time.monotonic() + _STEP_SECONDS
         while pending:

@@ -27,7 +27,7 @@ class Metric(Enum):
     )
     CHANGES = "restock_changes_total", "counter", "op replica", "Changes applied, after merging within each window."
     BATCH_SIZE = "restock_batch_size", "histogram", "", "Objects in each batch that this batcher has sent."
-    LOOKS = (
+    LOADS = (
         *("restock_looks_total", "counter", "replica"),
         "Objects read from the source for changes. It outruns the changes while they wait for their commit.",
     )

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS, Metric
 from pipeline.metrics.meters import Meters
 from pipeline.metrics.sampler import Sampler
@@ -20,9 +20,9 @@ Sample = tuple[Metric, tuple[str, ...], float]
 
 
 class WorkerCollector(Collector):
-    def __init__(self, crew: Crew, meters: Meters, sampler: Sampler, reporter: Reporter) -> None:
-        self._crew, self._meters, self._sampler, self._reporter = crew, meters, sampler, reporter
-        self._replica = crew.context.settings.replica.name
+    def __init__(self, lifecycle: Lifecycle, meters: Meters, sampler: Sampler, reporter: Reporter) -> None:
+        self._lifecycle, self._meters, self._sampler, self._reporter = lifecycle, meters, sampler, reporter
+        self._replica = lifecycle.context.settings.replica.name
 
     def collect(self) -> Iterator[Family]:
         values: dict[Metric, dict[tuple[str, ...], float]] = defaultdict(dict)
@@ -42,23 +42,23 @@ class WorkerCollector(Collector):
 
     def _of_queues(self) -> Iterator[Sample]:
         for role, meter in self._meters.queues.items():
-            queue, stage = (QUEUE_OF_ROLE[role],), meter.stage
-            yield Metric.QUEUED, queue, stage.records_read
-            yield Metric.COMPLETED, queue, stage.records_handled
+            queue, dispatcher = (QUEUE_OF_ROLE[role],), meter.dispatcher
+            yield Metric.QUEUED, queue, dispatcher.records_read
+            yield Metric.COMPLETED, queue, dispatcher.records_handled
             yield Metric.DEPTH, queue, meter.depth
-            yield Metric.WORKERS_ACTIVE, queue, stage.workers.used
-            yield Metric.WORKERS_MAX, queue, stage.workers.limit()
+            yield Metric.WORKERS_ACTIVE, queue, dispatcher.workers.used
+            yield Metric.WORKERS_MAX, queue, dispatcher.workers.limit()
             yield Metric.WAIT, queue, meter.wait_seconds
 
     def _of_roles(self) -> Iterator[Sample]:
         meters, replica = self._meters, (self._replica,)
         if "batcher" in meters.queues:
-            yield Metric.DEAD_LETTERS, ("",), self._crew.reminder.records
+            yield Metric.DEAD_LETTERS, ("",), self._lifecycle.dead_letter_monitor.records
         if "retrier" in meters.queues:
             yield Metric.RETRIES, replica, meters.retries
         if "applier" in meters.queues:
             yield from ((Metric.CHANGES, (op, *replica), count) for op, count in meters.changes.items())
-            yield Metric.LOOKS, replica, meters.looks
+            yield Metric.LOADS, replica, meters.loads
             yield Metric.GIVEN_UP, replica, meters.given_up
             staleness = self._reporter.staleness_seconds()
             yield Metric.STALENESS, replica, math.nan if staleness is None else staleness

@@ -1,4 +1,4 @@
-"""Counts what the agents yield, once for each batch or turn, and adds each queue's load to the heartbeat."""
+"""Counts what the agents yield, once for each batch or cycle, and adds each queue's load to the heartbeat."""
 
 from bisect import bisect_left
 from collections import Counter, deque
@@ -11,8 +11,8 @@ import faust
 from agents.applier import Applied
 from agents.batcher import Sent
 from agents.decoding import known_types
-from agents.lifecycle import Crew
-from agents.runtime.dispatcher import Stage
+from agents.lifecycle import Lifecycle
+from agents.runtime.dispatcher import Dispatcher
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
 from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS
 from schemas.clock import now_ms
@@ -24,8 +24,8 @@ _QUEUE_SIZES = {"batcher": "batch.queue_size", "applier": "apply.queue_size"}
 
 
 class QueueMeter:
-    def __init__(self, stage: Stage[Any]) -> None:
-        self.stage = stage
+    def __init__(self, dispatcher: Dispatcher[Any]) -> None:
+        self.dispatcher = dispatcher
         self._waits_ms: deque[float] = deque(maxlen=100)
         # The time, and the records read and handled, at each recent heartbeat.
         self._marks = deque([(now_ms(), 0, 0)], maxlen=RECENT_MS // HEARTBEAT_INTERVAL_MS + 1)
@@ -34,7 +34,7 @@ class QueueMeter:
 
     @property
     def depth(self) -> int:
-        return self.stage.queued.used + self.stage.unacked.used
+        return self.dispatcher.queued.used + self.dispatcher.unacked.used
 
     @property
     def wait_seconds(self) -> float:
@@ -48,22 +48,22 @@ class QueueMeter:
         self._reached[setting] = first if now - last < RECENT_MS else now, now
 
     def load(self, delay_ms: int, now: int) -> QueueLoad:
-        stage = self.stage
+        dispatcher = self.dispatcher
         # A retrier is meant to sit on what it has read.
-        if stage.name in _QUEUE_SIZES:
-            budgets = {_QUEUE_SIZES[stage.name]: stage.queued, "flow.max_bytes": stage.bytes}
-            if stage.name == "applier":
-                budgets["apply.max_unacked"] = stage.unacked
+        if dispatcher.name in _QUEUE_SIZES:
+            budgets = {_QUEUE_SIZES[dispatcher.name]: dispatcher.queued, "flow.max_bytes": dispatcher.bytes}
+            if dispatcher.name == "applier":
+                budgets["apply.max_unacked"] = dispatcher.unacked
             for setting in (setting for setting, budget in budgets.items() if _is_nearly_full(budget)):
                 self.note_limit(setting, now)
-        self._marks.append((now, stage.records_read, stage.records_handled))
+        self._marks.append((now, dispatcher.records_read, dispatcher.records_handled))
         then, read, handled = self._marks[0]
         seconds = max(now - then, HEARTBEAT_INTERVAL_MS) / 1000
         return QueueLoad(
-            read_per_second=round((stage.records_read - read) / seconds, 2),
-            completed_per_second=round((stage.records_handled - handled) / seconds, 2),
-            workers_active=stage.workers.used,
-            workers_max=stage.workers.limit(),
+            read_per_second=round((dispatcher.records_read - read) / seconds, 2),
+            completed_per_second=round((dispatcher.records_handled - handled) / seconds, 2),
+            workers_active=dispatcher.workers.used,
+            workers_max=dispatcher.workers.limit(),
             wait_seconds=round(self.wait_seconds, 3),
             delay_ms=delay_ms,
             at_limit={name: first for name, (first, last) in self._reached.copy().items() if now - last < RECENT_MS},
@@ -73,23 +73,23 @@ class QueueMeter:
 class Meters:
     """The sinks run on the event loop, and the heartbeat reads from a thread."""
 
-    def __init__(self, app: faust.App, crew: Crew) -> None:
-        self.queues = {role: QueueMeter(stage) for role, stage in crew.stages.items()}
+    def __init__(self, app: faust.App, lifecycle: Lifecycle) -> None:
+        self.queues = {role: QueueMeter(dispatcher) for role, dispatcher in lifecycle.dispatchers.items()}
         self.changes: Counter[str] = Counter(dict.fromkeys(("create", "update", "delete", "refresh"), 0))
-        self.looks = self.retries = self.given_up = self.objects_sent = 0
+        self.loads = self.retries = self.given_up = self.objects_sent = 0
         # Batches in each bucket, and one more for those above the last.
         self.batch_sizes = [0] * (len(BATCH_SIZE_BUCKETS) + 1)
-        self._crew, self._context = crew, crew.context
+        self._lifecycle, self._context = lifecycle, lifecycle.context
         # For each recent window, by when it opened and was announced: when it was sent, its batches, its objects.
         self._windows: dict[tuple[int, int], tuple[int, int, int]] = {}
         self._keys = {
             name: blake2b(repr((one.table, one.key, one.version)).encode(), digest_size=4).hexdigest()
-            for name, one in known_types(crew.context.settings).items()
+            for name, one in known_types(lifecycle.context.settings).items()
         }
         sinks: dict[str, Any] = {"batcher": self._on_sent, "applier": self._on_applied, "retrier": self._on_retry}
-        for role in crew.stages:
+        for role in lifecycle.dispatchers:
             app.agents[role].add_sink(sinks[role])
-        crew.presence.contributors.append(self._contribute)
+        lifecycle.heartbeat_monitor.contributors.append(self._contribute)
 
     def _on_sent(self, sent: Sent) -> None:
         now, window = now_ms(), (sent.opened_at, sent.announced_at)
@@ -101,8 +101,10 @@ class Meters:
 
     def _on_applied(self, applied: Applied) -> None:
         outcome, meter, settings, now = applied.outcome, self.queues["applier"], self._context.settings, now_ms()
-        self.looks += outcome.objects
-        self.given_up += sum(one.queue == "dead-letters" and one.value is not None for one in outcome.entry.outbound)
+        self.loads += outcome.objects
+        self.given_up += sum(
+            one.queue == "dead-letters" and one.value is not None for one in outcome.checkpoint.outbound
+        )
         for batch in outcome.batches:
             meter.note_wait(now - applied.took_ms - batch.announced_at - settings.batch.delay_ms)
             for group in batch.groups:
@@ -110,9 +112,9 @@ class Meters:
         if len(outcome.batches) >= settings.apply.max_unacked:
             meter.note_limit("apply.max_unacked", now)
 
-    def _on_retry(self, alarm: RetryMessage) -> None:
-        self.retries += len(alarm.ids)
-        due_at = min(alarm.due_at, alarm.parked_at + self._context.settings.retry.interval_ms)
+    def _on_retry(self, retry: RetryMessage) -> None:
+        self.retries += len(retry.ids)
+        due_at = min(retry.due_at, retry.parked_at + self._context.settings.retry.interval_ms)
         self.queues["retrier"].note_wait(now_ms() - due_at)
 
     def _contribute(self, heartbeat: Heartbeat) -> None:
@@ -122,7 +124,7 @@ class Meters:
         heartbeat.queues = {QUEUE_OF_ROLE[role]: one.load(delays_ms[role], now) for role, one in self.queues.items()}
         if "batcher" in self.queues:
             heartbeat.batching = self._recent_batching(settings.batch.max_size, now)
-            heartbeat.unreadable_records = self._crew.reminder.records
+            heartbeat.unreadable_records = self._lifecycle.dead_letter_monitor.records
 
     def _recent_batching(self, max_size: int, now: int) -> Batching:
         recent = Batching()

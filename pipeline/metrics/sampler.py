@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-from agents.lifecycle import Crew
-from agents.runtime.scheduler import Chore
+from agents.lifecycle import Lifecycle
+from agents.runtime.scheduler import PeriodicTask
 from pipeline.status.facts import LATE_MS
 from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms
@@ -17,21 +17,21 @@ _COUNTING_SHARE = 0.05
 
 
 class Sampler:
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, lifecycle: Lifecycle) -> None:
         self.store: StoreFigures | None = None
         self.outbox: OutboxFigures | None = None
-        self._context = context = crew.context
+        self._context = context = lifecycle.context
         # When each database was asked the small question that it has yet to answer.
         self._asked_at: dict[str, int] = {}
         self._count_after = 0.0
         self._sampling_store = Lock()
         seconds = HEARTBEAT_INTERVAL_MS / 1000
         if "applier" in context.roles:
-            context.chores.add(Chore(self._sample_store, seconds))
+            context.scheduler.add(PeriodicTask(self._sample_store, seconds))
         # Appliers too, or no one would see the outbox grow when the relay is gone.
         if {"applier", "relay"} & set(context.roles):
-            context.chores.add(Chore(self._sample_outbox, seconds))
-        crew.presence.contributors.append(self._contribute)
+            context.scheduler.add(PeriodicTask(self._sample_outbox, seconds))
+        lifecycle.heartbeat_monitor.contributors.append(self._contribute)
 
     def hanging(self) -> list[Trouble]:
         """A database that has frozen is named long before its statements time out."""

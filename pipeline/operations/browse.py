@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agents.decoding import cache_decoder
 from pipeline.operations import dead_letters
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.errors import Refused, Unreadable
 from schemas.messages import Record
 from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER, RETRY_MESSAGE
@@ -32,7 +32,7 @@ class Pending(Struct):
     value: bytes | None = None
 
 
-class Page(Struct):
+class MessagePage(Struct):
     queue: str
     messages: list[Pending]
     # The `start` of the next page, or None after the last.
@@ -43,19 +43,23 @@ class Page(Struct):
 _Entries = Generator[tuple[str, int, Pending], None, None]
 
 
-def page(session: Session, queue: str, limit: int, start: str | None = None, replica: str | None = None) -> Page:
+def page(
+    connections: Connections, queue: str, limit: int, start: str | None = None, replica: str | None = None
+) -> MessagePage:
     """In order of partition, then offset. `queue` is one of QUEUES, or an extra topic's name."""
     place = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,18})", "0:0" if start is None else start)
     if place is None:
         raise Refused("--from takes the value that the page before has printed, such as 2:150.")
     first = int(place[1]), int(place[2])
-    if replica is not None and replica not in session.control.claims():
+    if replica is not None and replica not in connections.control.claims():
         raise Refused(f"There is no replica {replica!r}. `restock replica list` names them.")
-    replica = replica or session.settings.replica.name
+    replica = replica or connections.settings.replica.name
     entries = (
-        _letters(session, replica, first[1]) if queue == "dead-letters" else _records(session, queue, replica, first)
+        _letters(connections, replica, first[1])
+        if queue == "dead-letters"
+        else _records(connections, queue, replica, first)
     )
-    found, size = Page(queue, [], None), 0
+    found, size = MessagePage(queue, [], None), 0
     with closing(entries):
         for at, more, pending in entries:
             if len(found.messages) == limit or size >= _PAGE_BYTES:
@@ -66,37 +70,37 @@ def page(session: Session, queue: str, limit: int, start: str | None = None, rep
     return found
 
 
-def _letters(session: Session, replica: str, skipped: int) -> _Entries:
-    with dead_letters.in_topic(session, lambda letter: letter.replica in (None, replica)) as found:
+def _letters(connections: Connections, replica: str, skipped: int) -> _Entries:
+    with dead_letters.in_topic(connections, lambda letter: letter.replica in (None, replica)) as found:
         for number, letter in enumerate(islice(found, skipped, None), skipped):
             pending = Pending(None, None, letter.failed_at, dead_letters.as_json(letter))
             yield f"0:{number}", len(letter.record_value or b""), pending
 
 
-def _records(session: Session, queue: str, replica: str, first: tuple[int, int]) -> _Entries:
-    topic, group, decode = _reader_of(session, queue, replica)
-    for record in _unread(session, topic, group, first):
+def _records(connections: Connections, queue: str, replica: str, first: tuple[int, int]) -> _Entries:
+    topic, group, decode = _reader_of(connections, queue, replica)
+    for record in _unread(connections, topic, group, first):
         pending = Pending(record.partition(), record.offset(), record.timestamp()[1], None)
         try:
             pending.message = decode(record)
         except Unreadable as error:
             pending.error, pending.value = str(error), record.value()
         # All replicas share the retry topic.
-        if getattr(pending.message, "replica", replica) == replica or topic != session.cluster.names.retry:
+        if getattr(pending.message, "replica", replica) == replica or topic != connections.cluster.names.retry:
             yield f"{record.partition()}:{record.offset()}", len(record.value() or b""), pending
 
 
-def _reader_of(session: Session, queue: str, replica: str) -> tuple[str, str, Callable[[Record], object]]:
+def _reader_of(connections: Connections, queue: str, replica: str) -> tuple[str, str, Callable[[Record], object]]:
     """The topic, the group that consumes it, and how to decode it."""
-    extra = session.settings.kafka.extra_topics
+    extra = connections.settings.kafka.extra_topics
     if queue not in (*QUEUES, *extra):
         raise Refused(f"There is no queue {queue!r}. Choose from: {', '.join([*QUEUES, *extra])}.")
-    names = session.cluster.names
+    names = connections.cluster.names
     if queue == "batches":
         return names.batches, names.applier_group(replica), lambda record: BATCH_MESSAGE.decode(record.value() or b"")
     if queue == "retry":
         return names.retry, names.retrier_group(replica), lambda record: RETRY_MESSAGE.decode(record.value() or b"")
-    decoder = cache_decoder(session.settings)
+    decoder = cache_decoder(connections.settings)
 
     def changes(record: Record) -> object:
         decoded = decoder.decode_all([record])
@@ -111,8 +115,8 @@ def _reader_of(session: Session, queue: str, replica: str) -> tuple[str, str, Ca
     return names.cache_messages if queue in QUEUES else queue, names.batcher_group, changes
 
 
-def _unread(session: Session, topic: str, group: str, first: tuple[int, int]) -> Generator[Record, None, None]:
-    cluster = session.cluster
+def _unread(connections: Connections, topic: str, group: str, first: tuple[int, int]) -> Generator[Record, None, None]:
+    cluster = connections.cluster
     layout = cluster.layout().get(topic)
     if layout is None or not (partitions := range(first[0], layout.partitions)):
         return

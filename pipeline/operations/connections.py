@@ -15,7 +15,7 @@ from schemas.errors import Outage
 from topics.cluster import Cluster
 from topics.control import Control
 from topics.embedded import EmbeddedBroker
-from topics.producer import Outgoing, Sender
+from topics.producer import Outgoing, RecordProducer
 
 if TYPE_CHECKING:
     from agents.runtime.context import Context
@@ -26,7 +26,7 @@ _RECORDS_PER_SEND = 1000
 _BYTES_PER_SEND = 4 * 1024 * 1024
 
 
-class Session:
+class Connections:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.settings: Settings = config.settings
@@ -36,14 +36,18 @@ class Session:
     @classmethod
     def within(cls, context: "Context", config: Config) -> Self:
         """For one HTTP request: it borrows the worker's connections, so it is not to be closed."""
-        session = cls(config)
-        session.cluster, session.sender, session.control = context.cluster, context.sender, context.control
-        session.has_store = context.has_store
+        connections = cls(config)
+        connections.cluster, connections.producer, connections.control = (
+            context.cluster,
+            context.producer,
+            context.control,
+        )
+        connections.has_store = context.has_store
         if context.has_store:
-            session.store = context.store
+            connections.store = context.store
         if config.settings.source.url is not None:
-            session.source = context.source
-        return session
+            connections.source = context.source
+        return connections
 
     @cached_property
     def source(self) -> Source:
@@ -76,8 +80,8 @@ class Session:
         return Cluster(self.config.with_broker(address).settings.kafka)
 
     @cached_property
-    def sender(self) -> Sender:
-        return Sender(self.cluster.clients)
+    def producer(self) -> RecordProducer:
+        return RecordProducer(self.cluster.clients)
 
     @cached_property
     def control(self) -> Control:
@@ -98,15 +102,15 @@ class Session:
             held.append(record)
             size += len(record.value or b"")
             if len(held) >= _RECORDS_PER_SEND or size >= _BYTES_PER_SEND:
-                self.sender.send(held).result()
+                self.producer.send(held).result()
                 held.clear()
                 size = 0
 
         yield send
         if held:
-            self.sender.send(held).result()
+            self.producer.send(held).result()
 
     def close(self) -> None:
-        for name in ("control", "sender", "store", "source"):
+        for name in ("control", "producer", "store", "source"):
             if name in vars(self):
                 vars(self).pop(name).close()

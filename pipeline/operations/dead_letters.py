@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from agents.rules import letters as rules
 from db.scratch import Scratch
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.clock import now_ms
 from schemas.messages import DeadLetter
 from topics.dead_letters import OpenLetters, Wanted, is_unreadable_record, letter_record, replay_record
@@ -58,7 +58,7 @@ EVERY_LETTER = Selection()
 
 
 def find(
-    session: Session, selection: Selection = EVERY_LETTER, all_replicas: bool = False
+    connections: Connections, selection: Selection = EVERY_LETTER, all_replicas: bool = False
 ) -> Generator[DeadLetter, None, None]:
     """This replica's dead changes, then the unreadable records. Close the generator if you stop early.
 
@@ -66,43 +66,43 @@ def find(
     A record's letter has `replica`, `type` and `id` None, and up to 1 MB in `record_value`.
     """
     if all_replicas:
-        with in_topic(session, selection.takes) as letters:
+        with in_topic(connections, selection.takes) as letters:
             yield from letters
         return
-    with _records(session, selection) as records:
-        yield from _changes(session, selection)
+    with _records(connections, selection) as records:
+        yield from _changes(connections, selection)
         yield from records
 
 
-def replay(session: Session, selection: Selection, dry_run: bool = False) -> Handled:
+def replay(connections: Connections, selection: Selection, dry_run: bool = False) -> Handled:
     """A change gets all its rounds again, and a record goes back to the batcher. What fails again reopens."""
     handled = Handled()
-    with _records(session, selection) as records:
-        for keys in _pages_of_keys(session, selection):
-            handled.changes += len(keys) if dry_run else session.store.waiting.replay(keys, now_ms())
-        with session.sending() as send:
+    with _records(connections, selection) as records:
+        for keys in _pages_of_keys(connections, selection):
+            handled.changes += len(keys) if dry_run else connections.store.waiting.replay(keys, now_ms())
+        with connections.sending() as send:
             for letter in records:
                 if letter.truncated:
                     handled.truncated += 1
                     continue
                 handled.records += 1
                 if not dry_run:
-                    send(replay_record(session.cluster, letter))
+                    send(replay_record(connections.cluster, letter))
     return handled
 
 
-def discard(session: Session, selection: Selection, dry_run: bool = False) -> Handled:
-    """Closes letters for good. The replica keeps what the last look saw."""
+def discard(connections: Connections, selection: Selection, dry_run: bool = False) -> Handled:
+    """Closes letters for good. The replica keeps what the last load saw."""
     handled = Handled()
-    closer = partial(rules.closing, session.settings.replica.name)
-    with _records(session, selection) as records:
-        for keys in _pages_of_keys(session, selection):
-            handled.changes += len(keys) if dry_run else session.store.waiting.discard(keys, closer)
-        with session.sending() as send:
+    closer = partial(rules.closing, connections.settings.replica.name)
+    with _records(connections, selection) as records:
+        for keys in _pages_of_keys(connections, selection):
+            handled.changes += len(keys) if dry_run else connections.store.waiting.discard(keys, closer)
+        with connections.sending() as send:
             for letter in records:
                 handled.records += 1
                 if not dry_run:
-                    send(letter_record(session.cluster, letter.letter_id, None))
+                    send(letter_record(connections.cluster, letter.letter_id, None))
     return handled
 
 
@@ -126,40 +126,40 @@ def as_json(letter: DeadLetter) -> dict[str, object]:
 
 
 @contextmanager
-def in_topic(session: Session, wanted: Wanted) -> Iterator[Iterator[DeadLetter]]:
+def in_topic(connections: Connections, wanted: Wanted) -> Iterator[Iterator[DeadLetter]]:
     """The topic's open letters as they are on entry, so a broker that is down is known before anything is done."""
-    topic = session.cluster.layout().get(session.cluster.names.dead_letters)
+    topic = connections.cluster.layout().get(connections.cluster.names.dead_letters)
     if topic is None:
         yield iter(())
         return
     with ExitStack() as stack:
         offsets = stack.enter_context(closing(Scratch()))
-        letters = stack.enter_context(closing(OpenLetters(session.cluster, topic.partitions, wanted, offsets)))
+        letters = stack.enter_context(closing(OpenLetters(connections.cluster, topic.partitions, wanted, offsets)))
         letters.catch_up()
         yield stack.enter_context(closing(iter(letters)))
 
 
 @contextmanager
-def _records(session: Session, selection: Selection) -> Iterator[Iterator[DeadLetter]]:
+def _records(connections: Connections, selection: Selection) -> Iterator[Iterator[DeadLetter]]:
     if not selection.may_take_records:
         yield iter(())
         return
-    with in_topic(session, lambda letter: is_unreadable_record(letter) and selection.takes(letter)) as letters:
+    with in_topic(connections, lambda letter: is_unreadable_record(letter) and selection.takes(letter)) as letters:
         yield letters
 
 
-def _changes(session: Session, selection: Selection) -> Iterator[DeadLetter]:
+def _changes(connections: Connections, selection: Selection) -> Iterator[DeadLetter]:
     # No type has an unprintable name, and a database would choke on some.
-    if selection.kind == "records" or not session.has_store or not (selection.type or "").isprintable():
+    if selection.kind == "records" or not connections.has_store or not (selection.type or "").isprintable():
         return
-    name, after = session.settings.replica.name, None
-    while page := session.store.waiting.page("dead", after, _PAGE, selection.type):
+    name, after = connections.settings.replica.name, None
+    while page := connections.store.waiting.page("dead", after, _PAGE, selection.type):
         # The store knows when a change began to wait, and not when it was given up.
         yield from filter(selection.takes, (rules.object_letter(name, one, one.since) for one in page))
         after = page[-1].type, page[-1].id
 
 
-def _pages_of_keys(session: Session, selection: Selection) -> Iterator[list[tuple[str, str]]]:
-    keys = ((letter.type or "", letter.id or "") for letter in _changes(session, selection))
+def _pages_of_keys(connections: Connections, selection: Selection) -> Iterator[list[tuple[str, str]]]:
+    keys = ((letter.type or "", letter.id or "") for letter in _changes(connections, selection))
     while page := list(islice(keys, _PAGE)):
         yield page

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from agents.rules.letters import letter_id
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from pipeline.operations.read import stored_id
 from schemas.clock import now_ms
 from schemas.documents import same_document
@@ -47,12 +47,12 @@ class Explanation(Struct):
         return self.verdict in ("equal", "absent")
 
 
-def explain(session: Session, type_name: str, typed_id: str) -> Explanation:
+def explain(connections: Connections, type_name: str, typed_id: str) -> Explanation:
     """Needs the store. It says what it can without the source or the broker."""
-    store = session.store
+    store = connections.store
     asked = stored_id(store, type_name, typed_id)
     try:
-        object_id, in_source, error = _look(session, type_name, asked)
+        object_id, in_source, error = _load(connections, type_name, asked)
     except Outage as outage:
         object_id, in_source, error = asked, None, str(outage)
     stored = store.objects.get(type_name, [object_id]).get(object_id)
@@ -64,12 +64,12 @@ def explain(session: Session, type_name: str, typed_id: str) -> Explanation:
     waiting = next(iter(store.waiting.of(type_name, list({asked, object_id}))), None)
     differing = [] if in_source is None or in_store is None else _differing(in_source, in_store)
     verdict = "unknown" if error is not None else _verdict(in_source, in_store, differing)
-    name = session.settings.replica.name
+    name = connections.settings.replica.name
     found = Explanation(type_name, object_id, name, verdict, in_source, in_store, error, differing, waiting, [])
     if waiting is not None:
         found.notes.append(_what_it_waits_for(name, waiting))
     if not found.is_right and error is None:
-        found.notes += _why_behind(session, found)
+        found.notes += _why_behind(connections, found)
     return found
 
 
@@ -78,13 +78,13 @@ def values(copy: Copy | None) -> dict[str, str]:
     return {} if copy is None else {name: bytes(raw).decode() for name, raw in _columns(copy.document).items()}
 
 
-def _look(session: Session, type_name: str, asked: str) -> tuple[str, Copy | None, str | None]:
-    look = session.source.look(type_name, [asked])
-    object_id = look.aliases.get(asked, asked)
+def _load(connections: Connections, type_name: str, asked: str) -> tuple[str, Copy | None, str | None]:
+    loaded = connections.source.load(type_name, [asked])
+    object_id = loaded.aliases.get(asked, asked)
     if object_id != asked:
-        look = session.source.look(type_name, [object_id])
-    copy = Copy(look.versions[0], Raw(look.documents[0])) if look.ids else None
-    return object_id, copy, look.failed.get(object_id)
+        loaded = connections.source.load(type_name, [object_id])
+    copy = Copy(loaded.versions[0], Raw(loaded.documents[0])) if loaded.ids else None
+    return object_id, copy, loaded.failed.get(object_id)
 
 
 def _differing(in_source: Copy, in_store: Copy) -> list[str]:
@@ -121,16 +121,16 @@ def _what_it_waits_for(replica: str, one: Waiting) -> str:
         )
     if one.settle_after > now or not one.reason:
         return f"{change} is held by delay_ms for {max(0, one.settle_after - now) / 1000:.1f} s more."
-    return f"{change} is being looked for, {one.looks} time(s) so far in this round: {one.reason}."
+    return f"{change} has not shown in {one.looks} load(s) so far in this round: {one.reason}."
 
 
-def _why_behind(session: Session, found: Explanation) -> list[str]:
-    scans = [scan for scan in session.store.errands.due_scans(now_ms()) if scan.type == found.type]
+def _why_behind(connections: Connections, found: Explanation) -> list[str]:
+    scans = [scan for scan in connections.store.pending.due_scans(now_ms()) if scan.type == found.type]
     notes = [f"All of {scan.type} is being compared with the source: {scan.reason}." for scan in scans]
-    if session.store.errands.refresh_serials():
+    if connections.store.pending.refresh_serials():
         notes.append("Objects are being repaired, and it may be among them.")
     try:
-        notes += _on_the_way(session, found)
+        notes += _on_the_way(connections, found)
     except Outage as outage:
         notes.append(f"Whether a change is on its way is unknown: {outage}")
     if not notes and found.waiting is None:
@@ -141,18 +141,18 @@ def _why_behind(session: Session, found: Explanation) -> list[str]:
     return notes
 
 
-def _on_the_way(session: Session, found: Explanation) -> list[str]:
-    cluster, notes = session.cluster, []
-    beats = session.control.heartbeats().values()
+def _on_the_way(connections: Connections, found: Explanation) -> list[str]:
+    cluster, notes = connections.cluster, []
+    beats = connections.control.heartbeats().values()
     appliers = [
         one for one in beats if one.replica == found.replica and "applier" in one.roles and one.is_live(now_ms())
     ]
     if not appliers:
         notes.append(f"No applier of replica {found.replica} is running. Start one with `restock run`.")
     notes += {f"An applier reports {one.cause}: {one.detail}" for beat in appliers for one in beat.troubles}
-    if session.outbox is not None and session.outbox.mark() is not None:
+    if connections.outbox is not None and connections.outbox.mark() is not None:
         notes.append("The outbox has rows that no relay has sent yet; its change may be among them.")
-    layout, states = cluster.layout(), session.store.partitions.states()
+    layout, states = cluster.layout(), connections.store.partitions.states()
     for topic in filter(layout.__contains__, cluster.names.inputs):
         partitions = range(layout[topic].partitions)
         starts = cluster.beginnings(topic, partitions)

@@ -17,7 +17,7 @@ from msgspec import Struct
 from pipeline.config.layers import Config, require_live
 from pipeline.config.reference import flatten
 from pipeline.config.settings import Settings
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.errors import Refused
 from topics.control import control_record
 from topics.embedded import EmbeddedBroker
@@ -36,71 +36,71 @@ class Shown(Struct):
     meaning: str
 
 
-def overrides(session: Session) -> dict[str, Any]:
+def overrides(connections: Connections) -> dict[str, Any]:
     """What `change` has set, by key."""
-    return _read_copy(session.config) if session.config.embedded else session.control.settings()
+    return _read_copy(connections.config) if connections.config.embedded else connections.control.settings()
 
 
-def in_force(session: Session) -> Settings:
-    """The session's settings with the live ones laid over them. Its `warnings()` name the unwise values."""
-    return session.config.with_usable_live(overrides(session))
+def in_force(connections: Connections) -> Settings:
+    """The configured settings with the live ones laid over them. Its `warnings()` name the unwise values."""
+    return connections.config.with_usable_live(overrides(connections))
 
 
-def show(session: Session, live: Mapping[str, Any] | None = None) -> list[Shown]:
+def show(connections: Connections, live: Mapping[str, Any] | None = None) -> list[Shown]:
     """Every setting, with secrets masked. Give `live` as {} to ask no broker."""
-    config = session.config
-    usable = config.usable_live(overrides(session) if live is None else live)
+    config = connections.config
+    usable = config.usable_live(overrides(connections) if live is None else live)
     return [
         Shown(one.key, one.value, "live" if one.key in usable else config.source_of(one.key), one.live, one.meaning)
         for one in flatten(config.with_live(usable))
     ]
 
 
-def change(session: Session, key: str, text: str) -> list[str]:
+def change(connections: Connections, key: str, text: str) -> list[str]:
     """Sets a live setting from text as typed; "none" lifts a limit. Returns its warnings. Raises Refused."""
-    config = session.config
+    config = connections.config
     require_live(key, config.settings)
     if len(text) > _MAX_VALUE_CHARS:
         raise Refused(f"{key}: a value has at most {_MAX_VALUE_CHARS} characters.")
     with _one_at_a_time(config):
-        live = overrides(session)
+        live = overrides(connections)
         typed = None if text.strip().lower() == "none" else text.strip()
         settings = config.with_live(config.usable_live(live) | {key: typed})
         value = reduce(lambda table, name: table[name], key.split("."), settings.model_dump())
         _write_copy(config, live | {key: value})
-        _announce(session, {key: msgspec.Raw(msgspec.json.encode(value))})
+        _announce(connections, {key: msgspec.Raw(msgspec.json.encode(value))})
     return [warning for warning in settings.warnings() if warning.startswith(key)]
 
 
-def unset(session: Session, key: str) -> bool:
+def unset(connections: Connections, key: str) -> bool:
     """Returns to each worker's own value. False if the key had no live value. Raises Refused."""
-    config = session.config
+    config = connections.config
     with _one_at_a_time(config):
-        live = overrides(session)
+        live = overrides(connections)
         if key not in live:
             require_live(key, config.settings)
             return False
         # What is left must still fit together, such as apply.read_min and apply.read_max.
         config.with_live({name: value for name, value in config.usable_live(live).items() if name != key})
         _write_copy(config, {name: value for name, value in live.items() if name != key})
-        _announce(session, {key: None})
+        _announce(connections, {key: None})
     return True
 
 
 def restore(config: Config) -> None:
     """Tells the embedded broker the live settings again. A worker calls it before it starts."""
-    with _one_at_a_time(config), closing(Session(config)) as session:
+    with _one_at_a_time(config), closing(Connections(config)) as connections:
         if live := _read_copy(config):
-            _announce(session, {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in live.items()})
+            _announce(connections, {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in live.items()})
 
 
-def _announce(session: Session, values: Mapping[str, object]) -> None:
-    if session.config.embedded and EmbeddedBroker(session.config.folder).find() is None:
+def _announce(connections: Connections, values: Mapping[str, object]) -> None:
+    if connections.config.embedded and EmbeddedBroker(connections.config.folder).find() is None:
         return
-    cluster = session.cluster
+    cluster = connections.cluster
     if cluster.names.control not in cluster.layout():
         raise Refused(f"{cluster.names.control} does not exist yet. `restock run` or `restock topics create` makes it.")
-    with session.sending() as send:
+    with connections.sending() as send:
         for key, value in values.items():
             send(control_record(cluster, "setting", key, value))
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from pipeline.operations.dead_letters import in_topic
 from schemas.clock import now_ms
 from schemas.errors import Refused
@@ -28,10 +28,10 @@ class Retired(Struct):
     dry_run: bool
 
 
-def known(session: Session) -> list[Known]:
+def known(connections: Connections) -> list[Known]:
     now = now_ms()
-    found = {name: Known(name, claim.store_id, [], claim.at) for name, claim in session.control.claims().items()}
-    for beat in session.control.heartbeats().values():
+    found = {name: Known(name, claim.store_id, [], claim.at) for name, claim in connections.control.claims().items()}
+    for beat in connections.control.heartbeats().values():
         if beat.replica is not None:
             replica = found.setdefault(beat.replica, Known(beat.replica, beat.store_id, [], beat.at))
             replica.last_seen = max(replica.last_seen, beat.at)
@@ -40,26 +40,26 @@ def known(session: Session) -> list[Known]:
     return [found[name] for name in sorted(found)]
 
 
-def retire(session: Session, name: str, dry_run: bool = False) -> Retired:
+def retire(connections: Connections, name: str, dry_run: bool = False) -> Retired:
     """Removes what Kafka holds for the replica. The claim goes last, so a call that was cut short can be repeated."""
-    replicas = {replica.name: replica for replica in known(session)}
+    replicas = {replica.name: replica for replica in known(connections)}
     if name not in replicas:
         raise Refused(f"There is no replica {name!r}. Known: {', '.join(replicas) or 'none'}.")
     if workers := replicas[name].workers:
         raise Refused(f"Replica {name} is live. Stop its workers first: {', '.join(workers)}.")
-    cluster = session.cluster
+    cluster = connections.cluster
     groups = [cluster.names.applier_group(name), cluster.names.retrier_group(name)]
-    silent = [worker for worker, beat in session.control.heartbeats().items() if beat.replica == name]
+    silent = [worker for worker, beat in connections.control.heartbeats().items() if beat.replica == name]
     if not dry_run:
         delete_groups(cluster, groups)
     closed = 0
-    with in_topic(session, lambda letter: letter.replica == name) as letters, session.sending() as send:
+    with in_topic(connections, lambda letter: letter.replica == name) as letters, connections.sending() as send:
         for letter in letters:
             closed += 1
             if not dry_run:
                 send(letter_record(cluster, letter.letter_id, None))
     if not dry_run:
-        with session.sending() as send:
+        with connections.sending() as send:
             for worker in silent:
                 send(control_record(cluster, "worker", worker, None))
             send(control_record(cluster, "replica", name, None))

@@ -7,11 +7,11 @@ from itertools import chain
 
 from msgspec import Struct
 
-from agents.apply.cycle import Turns
-from agents.reconcile.barrier import CatchUp
+from agents.apply.cycle import ApplyCycle
+from agents.reconcile.barrier import Barrier
 from agents.reconcile.compare import Reconciler
-from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, Spool, find_drift
-from pipeline.operations.connections import Session
+from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, DifferenceSpool, find_drift
+from pipeline.operations.connections import Connections
 from pipeline.process.progress import Bar
 from schemas.clock import now_ms
 from schemas.control import SILENCE_MS
@@ -27,7 +27,7 @@ class Example(Struct):
     id: str
 
 
-class Report(Struct):
+class VerifyReport(Struct):
     checked: int = 0
     missing: int = 0
     stale: int = 0
@@ -39,13 +39,13 @@ class Report(Struct):
 
 
 class Verification:
-    def __init__(self, session: Session, type_names: list[str] | None) -> None:
-        held = session.settings.held_types
+    def __init__(self, connections: Connections, type_names: list[str] | None) -> None:
+        held = connections.settings.held_types
         if unknown := [name for name in type_names or () if name not in held]:
             raise Refused(f"This replica has no type {unknown[0]!r}. It has: {', '.join(held)}.")
-        self._session = session
+        self._connections = connections
         self._type_names = list(dict.fromkeys(type_names or held))
-        in_store = session.store.definitions.all()
+        in_store = connections.store.definitions.all()
         for name in self._type_names:
             # Every object would seem to differ, and the workers would repair it to their own definition.
             if name not in in_store or in_store[name].definition != held[name].digest:
@@ -53,14 +53,14 @@ class Verification:
                     f"No worker has taken up {name} as these settings define it. "
                     "Restart the workers with them, or verify with the workers' settings."
                 )
-        self._reconciler = Reconciler(session.source, session.store)
-        self._report = Report()
+        self._reconciler = Reconciler(connections.source, connections.store)
+        self._report = VerifyReport()
 
-    def run(self, repair: bool) -> Report:
+    def run(self, repair: bool) -> VerifyReport:
         report, kinds = self._report, Counter[str]()
-        total = sum(map(self._session.source.count, self._type_names))
+        total = sum(map(self._connections.source.count, self._type_names))
         pages = chain.from_iterable(map(self._reconciler.compare, self._type_names))
-        with Bar() as bar, Spool() as drift:
+        with Bar() as bar, DifferenceSpool() as drift:
             for page in find_drift(self._reconciler, pages, self._let_changes_arrive):
                 drift.add(page)
                 report.checked += page.checked
@@ -73,35 +73,35 @@ class Verification:
                 self._repair(drift, bar)
         return report
 
-    def _repair(self, drift: Spool, bar: Bar) -> None:
-        store = self._session.store
-        partitions = len(store.partitions.stamps())
+    def _repair(self, drift: DifferenceSpool, bar: Bar) -> None:
+        store = self._connections.store
+        partitions = len(store.partitions.fences())
         for page in drift:
             self._reconciler.hand_over(page.type, [one.id for one in page.differences], partitions)
-        ordered = left = store.errands.refresh_serials()
-        turns = Turns(self._session.source, store, lambda: self._session.settings)
+        ordered = left = store.pending.refresh_serials()
+        cycle = ApplyCycle(self._connections.source, store, lambda: self._connections.settings)
         moved_at = time.monotonic() if self._has_workers() else float("-inf")
         while left and left.start < ordered.stop:
             bar.show("Repairing", left.start - ordered.start, len(ordered))
             if time.monotonic() < moved_at + SILENCE_MS / 1000:
                 time.sleep(0.05)
             else:
-                # No worker is doing it. The stamps make it safe to take the turns here.
+                # No worker is doing it. The fences make it safe to take the cycles here.
                 for state in store.partitions.states().values():
                     with suppress(Conflict):
-                        turns.take(state, [], due_limit=0, now=now_ms())
-            before, left = left, store.errands.refresh_serials()
+                        cycle.take(state, [], due_limit=0, now=now_ms())
+            before, left = left, store.pending.refresh_serials()
             if left != before and moved_at + SILENCE_MS / 1000 > time.monotonic():
                 moved_at = time.monotonic()
         unmended = sum(len(self._reconciler.unchanged(page).differences) for page in drift)
         self._report.repaired = drift.count - unmended
 
     def _let_changes_arrive(self) -> bool:
-        session, deadline = self._session, time.monotonic() + _CATCH_UP_SECONDS
+        connections, deadline = self._connections, time.monotonic() + _CATCH_UP_SECONDS
         if self._has_workers():
             time.sleep(ANNOUNCE_GRACE_SECONDS)
             try:
-                for waiting_for in CatchUp(session.cluster, session.store, session.outbox).looked_at():
+                for waiting_for in Barrier(connections.cluster, connections.store, connections.outbox).loaded_once():
                     # A worker that was killed counts as running for some seconds more.
                     if time.monotonic() > deadline or not self._has_workers():
                         self._report.caveat = waiting_for
@@ -114,4 +114,4 @@ class Verification:
         return running
 
     def _has_workers(self) -> bool:
-        return self._session.store.replica.last_beat_at() > now_ms() - SILENCE_MS
+        return self._connections.store.replica.last_beat_at() > now_ms() - SILENCE_MS

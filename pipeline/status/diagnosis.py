@@ -108,10 +108,10 @@ def _absent(facts: Facts, named: Named) -> Iterator[Finding]:
         store = facts.store(replica) if replica else None
         if facts.live(role, replica) or (role == "retrier" and not (store and store.retrying)):
             continue
-        standing = facts.standings.get((role, replica))
+        lag = facts.lags.get((role, replica))
         last_seen = max((beat.at for beat in facts.known(role, replica)), default=None)
-        since = last_seen or (standing and standing.oldest_at) or facts.at
-        pending = f"; {standing.depth} pending in {QUEUE_OF_ROLE[role]}" if standing else ""
+        since = last_seen or (lag and lag.oldest_at) or facts.at
+        pending = f"; {lag.depth} pending in {QUEUE_OF_ROLE[role]}" if lag else ""
         # An applier starts an overdue round itself.
         severity: Severity = "notice" if role == "retrier" else "problem"
         action = ACTIONS["no_consumer"] if role == "applier" else f"Start `restock run --role {role}`."
@@ -147,16 +147,16 @@ def _relay(facts: Facts, named: Named) -> Iterator[Finding]:
 
 
 def _slow(facts: Facts, named: Named) -> Iterator[Finding]:
-    for (role, replica), standing in sorted(facts.standings.items(), key=str):
+    for (role, replica), lag in sorted(facts.lags.items(), key=str):
         loads, store = facts.loads(role, replica), facts.store(replica) if replica else None
         paused = replica is not None and {("store_down", replica), ("source_down", replica)} & named
         if not loads or paused or (store and not store.filled) or _has(named, *_OF_ALL_REPLICAS):
             continue
-        due_at = (standing.oldest_at or facts.at) + max(load.delay_ms for load in loads)
+        due_at = (lag.oldest_at or facts.at) + max(load.delay_ms for load in loads)
         if facts.age_ms(due_at) >= LATE_MS:
             detail = (
-                f"The {role} is running but late: {standing.depth} pending in {QUEUE_OF_ROLE[role]}, the oldest for "
-                f"{facts.age_ms(standing.oldest_at) / 1000:.0f} s; it completes "
+                f"The {role} is running but late: {lag.depth} pending in {QUEUE_OF_ROLE[role]}, the oldest for "
+                f"{facts.age_ms(lag.oldest_at) / 1000:.0f} s; it completes "
                 f"{sum(load.completed_per_second for load in loads):.1f} a second."
             )
             action = _SLOW_ACTIONS.get(role, ACTIONS["slow_consumer"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from schemas.control import Claim, Heartbeat, OutboxFigures, QueueLoad, StoreFigures, Trouble
-from topics.survey import Standing
+from topics.survey import GroupLag
 
 # A record or outbox row is late once it has waited this much longer than its configured delay.
 LATE_MS = 5_000
@@ -30,7 +30,7 @@ class Facts(Struct):
     heartbeats: list[Heartbeat] | None = None
     claims: dict[str, Claim] = {}
     # By role and replica; the batchers' replica is None.
-    standings: dict[tuple[str, str | None], Standing] = {}
+    lags: dict[tuple[str, str | None], GroupLag] = {}
     written_per_second: dict[str, float] = {}
     letters: dict[str | None, int] | None = None
     # What the asker has seen for itself, of its own replica.

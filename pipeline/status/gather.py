@@ -10,7 +10,7 @@ from threading import Thread
 from msgspec.structs import replace
 
 from db.store import Store
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from pipeline.status.facts import RECENT_MS, SLOW_MS, Facts
 from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms
@@ -25,16 +25,16 @@ _DEADLINE_SECONDS = 6.0
 _MOST_LETTERS_READ = 20_000
 
 
-def gather(session: Session) -> Facts:
+def gather(connections: Connections) -> Facts:
     """For the command: Kafka, and the source and the store if the settings name them."""
-    facts, started = Facts(now_ms(), own_replica=session.settings.replica.name), time.monotonic()
+    facts, started = Facts(now_ms(), own_replica=connections.settings.replica.name), time.monotonic()
 
     def survey() -> Survey:
-        session.cluster.timeout = _REQUEST_SECONDS
-        return Survey(session.cluster)
+        connections.cluster.timeout = _REQUEST_SECONDS
+        return Survey(connections.cluster)
 
-    probes = {"source": begin(partial(_probe_source, session, facts))}
-    probes["store"] = begin(partial(_probe_store, session, facts))
+    probes = {"source": begin(partial(_probe_source, connections, facts))}
+    probes["store"] = begin(partial(_probe_store, connections, facts))
     found = gather_kafka(facts, survey, None)
     wait(probes.values(), started + _REQUEST_SECONDS - time.monotonic())
     troubles = []
@@ -57,7 +57,7 @@ def gather_kafka(facts: Facts, survey: Callable[[], Survey], control: Control | 
     except TimeoutError:
         facts.broker_error, facts.broker_silent = f"Kafka's answers took more than {_DEADLINE_SECONDS:g} s", True
     # A copy, because answers may still arrive.
-    return replace(facts, standings=dict(facts.standings), written_per_second=dict(facts.written_per_second))
+    return replace(facts, lags=dict(facts.lags), written_per_second=dict(facts.written_per_second))
 
 
 def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control | None) -> None:
@@ -71,7 +71,7 @@ def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control
         group = names.batcher_group
         if replica is not None:
             group = names.applier_group(replica) if role == "applier" else names.retrier_group(replica)
-        facts.standings[role, replica] = survey.standing(layout, group, topics[role])
+        facts.lags[role, replica] = survey.lag(layout, group, topics[role])
 
     def count_written() -> None:
         for role, its_topics in topics.items():
@@ -110,16 +110,16 @@ def _read_control(facts: Facts, survey: Survey, layout: Layout, control: Control
         facts.at, facts.heartbeats = now_ms(), list(control.heartbeats().values()) if control else []
 
 
-def _probe_source(session: Session, facts: Facts) -> None:
-    if session.settings.source.url is not None:
-        facts.own_outbox = read_outbox(session.source.database)
+def _probe_source(connections: Connections, facts: Facts) -> None:
+    if connections.settings.source.url is not None:
+        facts.own_outbox = read_outbox(connections.source.database)
 
 
-def _probe_store(session: Session, facts: Facts) -> None:
-    store = Store(session.settings.store)
+def _probe_store(connections: Connections, facts: Facts) -> None:
+    store = Store(connections.settings.store)
     # Connecting would create the file, and it may well be on another machine.
     if store.database.path is None or store.database.path.exists():
-        if identity := store.identity_of(session.settings.replica.name):
+        if identity := store.identity_of(connections.settings.replica.name):
             facts.own_store = read_store(store, identity)
         store.close()
 

@@ -22,10 +22,10 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
         drift=identity.drift,
         filled=identity.filled,
     )
-    if scans := store.errands.due_scans(now):
+    if scans := store.pending.due_scans(now):
         figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"
         figures.resync_since = min(scan.due_at for scan in scans)
-    elif before and before.resync and store.errands.refresh_serials():
+    elif before and before.resync and store.pending.refresh_serials():
         # The comparison is over, but what it found is still being refreshed.
         figures.resync, figures.resync_since = before.resync, before.resync_since
     return figures

@@ -39,7 +39,7 @@ class Queue(Struct):
     wait_seconds: float | None = None
 
 
-class Replica(Struct):
+class ReplicaStatus(Struct):
     name: str
     state: ReplicaState
     # Live processes that apply its batches.
@@ -58,7 +58,7 @@ class Replica(Struct):
     drift: int | None
 
 
-class Worker(Struct):
+class WorkerStatus(Struct):
     id: str
     roles: list[str]
     replica: str | None
@@ -72,10 +72,10 @@ class Report(Struct):
     at: int
     # Problems first.
     findings: list[Finding]
-    replicas: list[Replica]
+    replicas: list[ReplicaStatus]
     # In the order of the flow.
     queues: list[Queue]
-    workers: list[Worker]
+    workers: list[WorkerStatus]
     # Mean objects in the batches of the last few seconds; None if there were none.
     batch_size: float | None
     # Dead letters that belong to no replica.

@@ -38,7 +38,7 @@ class Reporter:
     async def refresh_within(self, seconds: float) -> None:
         """Returns at once if Kafka is known to be down. Either way the report goes on being made."""
         making = self._refresh()
-        if not any(trouble.cause == "broker_down" for trouble in self._context.vitals.troubles):
+        if not any(trouble.cause == "broker_down" for trouble in self._context.health.troubles):
             await asyncio.wait([making], timeout=max(0, self._began_at + seconds - time.monotonic()))
 
     def staleness_seconds(self) -> float | None:
@@ -62,7 +62,7 @@ class Reporter:
         facts = gather_kafka(Facts(asked_at, own_replica=replica), lambda: self._survey, control)
         wait([sampling], _STORE_SECONDS)
         facts.own_store, facts.own_outbox = sampler.store, sampler.outbox
-        facts.own_troubles = [*context.vitals.troubles, *sampler.hanging()]
+        facts.own_troubles = [*context.health.troubles, *sampler.hanging()]
         report = summarise(facts)
         staleness = next((one.staleness_seconds for one in report.replicas if one.name == replica), None)
         if staleness is not None:

@@ -4,12 +4,12 @@ from typing import cast
 
 from pipeline.status.diagnosis import diagnose
 from pipeline.status.facts import LATE_MS, QUEUE_OF_ROLE, Facts
-from pipeline.status.report import Finding, Queue, QueueName, Replica, ReplicaState, Report, Worker
+from pipeline.status.report import Finding, Queue, QueueName, ReplicaState, ReplicaStatus, Report, WorkerStatus
 
 
 def summarise(facts: Facts) -> Report:
     findings = diagnose(facts)
-    flow = [_queue(facts, *reader) for reader in facts.readers() if reader in facts.standings]
+    flow = [_queue(facts, *reader) for reader in facts.readers() if reader in facts.lags]
     if (outbox := facts.outbox()) is not None:
         flow.insert(0, Queue("outbox", None, outbox.rows, outbox.oldest_ms / 1000, consumers=len(facts.live("relay"))))
     batches, objects, *_ = facts.batching()
@@ -20,7 +20,7 @@ def summarise(facts: Facts) -> Report:
         replicas=[_replica(facts, name, flow, findings) for name in facts.replicas],
         queues=flow,
         workers=[
-            Worker(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)
+            WorkerStatus(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)
             for beat in sorted(facts.heartbeats or (), key=lambda beat: beat.started_at)
         ],
         batch_size=round(objects / batches, 1) if batches else None,
@@ -30,15 +30,15 @@ def summarise(facts: Facts) -> Report:
 
 
 def _queue(facts: Facts, role: str, replica: str | None) -> Queue:
-    standing, loads = facts.standings[role, replica], facts.loads(role, replica)
+    lag, loads = facts.lags[role, replica], facts.loads(role, replica)
     written = facts.written_per_second.get(role, sum(load.read_per_second for load in loads))
     return Queue(
         name=cast(QueueName, QUEUE_OF_ROLE[role]),
         replica=replica,
-        depth=standing.depth,
-        oldest_seconds=facts.age_ms(standing.oldest_at) / 1000,
-        queued_total=standing.total,
-        completed_total=standing.total - standing.depth,
+        depth=lag.depth,
+        oldest_seconds=facts.age_ms(lag.oldest_at) / 1000,
+        queued_total=lag.total,
+        completed_total=lag.total - lag.depth,
         queued_per_second=round(written, 1),
         completed_per_second=round(sum(load.completed_per_second for load in loads), 1),
         consumers=len(facts.live(role, replica)),
@@ -48,7 +48,7 @@ def _queue(facts: Facts, role: str, replica: str | None) -> Queue:
     )
 
 
-def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]) -> Replica:
+def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]) -> ReplicaStatus:
     before = [queue for queue in flow if queue.name != "retry" and queue.replica in (None, name)]
     causes = {finding.cause for finding in findings if finding.replica == name}
     store, workers = facts.store(name), len(facts.live("applier", name))
@@ -67,7 +67,7 @@ def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]
     elif store is None:
         # A worker's first heartbeats say nothing of its store, which may be empty.
         state = "unknown"
-    return Replica(
+    return ReplicaStatus(
         name=name,
         state=state,
         workers=workers,
@@ -83,10 +83,10 @@ def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]
 
 def _staleness_ms(facts: Facts, replica: str, source_down: bool) -> int | None:
     """A change that waits for its commit does not count: the source does not show it either."""
-    standings = [facts.standings.get(reader) for reader in (("batcher", None), ("applier", replica))]
-    if None in standings:
+    lags = [facts.lags.get(reader) for reader in (("batcher", None), ("applier", replica))]
+    if None in lags:
         return None
-    ages = [facts.age_ms(standing.announced_at) for standing in standings if standing]
+    ages = [facts.age_ms(lag.announced_at) for lag in lags if lag]
     if outbox := facts.outbox():
         ages.append(outbox.oldest_ms)
     if store := facts.store(replica):

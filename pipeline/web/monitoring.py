@@ -4,7 +4,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from pipeline.config.layers import Config
 from pipeline.metrics.collector import WorkerCollector
 from pipeline.metrics.meters import Meters
@@ -15,11 +15,11 @@ from pipeline.status.reporter import Reporter
 _SCRAPE_WAIT_SECONDS = 0.4
 
 
-def routes(app: App, crew: Crew, config: Config) -> list[web.RouteDef]:
-    sampler = Sampler(crew)
-    reporter = Reporter(crew.context, sampler)
+def routes(app: App, lifecycle: Lifecycle, config: Config) -> list[web.RouteDef]:
+    sampler = Sampler(lifecycle)
+    reporter = Reporter(lifecycle.context, sampler)
     registry = CollectorRegistry()
-    registry.register(WorkerCollector(crew, Meters(app, crew), sampler, reporter))
+    registry.register(WorkerCollector(lifecycle, Meters(app, lifecycle), sampler, reporter))
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlencode
 import msgspec
 from aiohttp import hdrs, web
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from agents.runtime.context import Context
 from pipeline.operations.read import NotYet, by_id, by_index
 from schemas.errors import BadData, Outage, Refused
@@ -32,8 +32,8 @@ _READ_THREADS = 8
 _COLUMN = "column."
 
 
-def routes(crew: Crew) -> list[web.RouteDef]:
-    reader = _Reader(crew.context)
+def routes(lifecycle: Lifecycle) -> list[web.RouteDef]:
+    reader = _Reader(lifecycle.context)
     return [web.get("/objects/{type}", reader.find), web.get(r"/objects/{type}/{id:[\s\S]*}", reader.get)]
 
 

@@ -14,10 +14,10 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from pipeline.config.layers import Config
 from pipeline.operations import dead_letters, live_settings
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.errors import Refused
 from schemas.messages import DeadLetter
 
@@ -53,10 +53,10 @@ class _Unset(msgspec.Struct, forbid_unknown_fields=True):
     key: str
 
 
-def routes(crew: Crew, config: Config) -> list[web.RouteDef]:
-    context, places = crew.context, asyncio.Semaphore(_MOST_AT_ONCE)
+def routes(lifecycle: Lifecycle, config: Config) -> list[web.RouteDef]:
+    context, places = lifecycle.context, asyncio.Semaphore(_MOST_AT_ONCE)
 
-    def in_thread(work: Callable[[Session, T], object], shape: type[T]) -> Handler:
+    def in_thread(work: Callable[[Connections, T], object], shape: type[T]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             asked = await _parse(request, shape)
             if not context.started:
@@ -64,7 +64,7 @@ def routes(crew: Crew, config: Config) -> list[web.RouteDef]:
             if places.locked():
                 raise web.HTTPTooManyRequests(text=f"{_MOST_AT_ONCE} requests are under way. Try again in a moment.")
             async with places:
-                answer = await asyncio.to_thread(lambda: work(Session.within(context, config), asked))
+                answer = await asyncio.to_thread(lambda: work(Connections.within(context, config), asked))
             return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
         return handle
@@ -98,12 +98,12 @@ async def _parse(request: web.Request, shape: type[T]) -> T:
         raise Refused(f"The request is not as docs/http.md describes: {error}") from None
 
 
-def _list_letters(session: Session, asked: _Filter) -> object:
-    limit = live_settings.in_force(session).browse.limit
-    with closing(dead_letters.find(session, dead_letters.Selection(reason=asked.reason, kind=asked.kind))) as found:
+def _list_letters(connections: Connections, asked: _Filter) -> object:
+    limit = live_settings.in_force(connections).browse.limit
+    with closing(dead_letters.find(connections, dead_letters.Selection(reason=asked.reason, kind=asked.kind))) as found:
         shown = [_preview(letter) for letter in islice(found, limit + 1)]
     return {
-        "replica": session.settings.replica.name if session.has_store else None,
+        "replica": connections.settings.replica.name if connections.has_store else None,
         "letters": shown[:limit],
         "more": len(shown) > limit,
     }
@@ -123,19 +123,21 @@ def _preview(letter: DeadLetter) -> dict[str, object]:
 
 
 def _resolve(
-    action: Callable[[Session, dead_letters.Selection, bool], dead_letters.Handled], session: Session, order: _Order
+    action: Callable[[Connections, dead_letters.Selection, bool], dead_letters.Handled],
+    connections: Connections,
+    order: _Order,
 ) -> dead_letters.Handled:
     if bool(order.letter_ids) == order.all:
         raise Refused('Give either "letter_ids" or "all": true.')
     handled = action(
-        session, dead_letters.Selection(order.letter_ids, reason=order.reason, kind=order.kind), order.dry_run
+        connections, dead_letters.Selection(order.letter_ids, reason=order.reason, kind=order.kind), order.dry_run
     )
     if not order.dry_run:
         log.info("Dead letters handled over HTTP", action=action.__name__, **msgspec.structs.asdict(handled))
     return handled
 
 
-def _list_settings(session: Session, _: object) -> object:
+def _list_settings(connections: Connections, _: object) -> object:
     shown = [
         {
             "key": one.key,
@@ -144,28 +146,28 @@ def _list_settings(session: Session, _: object) -> object:
             "meaning": one.meaning,
         }
         # There may be hundreds of types, so theirs come last.
-        for one in sorted(live_settings.show(session), key=lambda one: one.key.startswith("types."))
+        for one in sorted(live_settings.show(connections), key=lambda one: one.key.startswith("types."))
         if one.live
     ]
     return {"settings": shown}
 
 
-def _set(session: Session, asked: _Change) -> object:
-    before = live_settings.overrides(session)
-    warnings = live_settings.change(session, asked.key, asked.value)
-    _await_echo(session, before)
+def _set(connections: Connections, asked: _Change) -> object:
+    before = live_settings.overrides(connections)
+    warnings = live_settings.change(connections, asked.key, asked.value)
+    _await_echo(connections, before)
     return {"warnings": warnings}
 
 
-def _unset(session: Session, asked: _Unset) -> object:
-    before = live_settings.overrides(session)
-    if was_set := live_settings.unset(session, asked.key):
-        _await_echo(session, before)
+def _unset(connections: Connections, asked: _Unset) -> object:
+    before = live_settings.overrides(connections)
+    if was_set := live_settings.unset(connections, asked.key):
+        _await_echo(connections, before)
     return {"was_set": was_set}
 
 
-def _await_echo(session: Session, before: object) -> None:
+def _await_echo(connections: Connections, before: object) -> None:
     """The worker hears of its own change from the control topic. Until then the next request would not see it."""
     deadline = time.monotonic() + _ECHO_SECONDS
-    while live_settings.overrides(session) == before and time.monotonic() < deadline:
+    while live_settings.overrides(connections) == before and time.monotonic() < deadline:
         time.sleep(0.05)

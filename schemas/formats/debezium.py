@@ -102,7 +102,7 @@ class DebeziumReader:
             return []
 
     def _targets(self, schema: str, table: str) -> list[_Target]:
-        # We cannot know the source's default schema, and a needless look does no harm.
+        # We cannot know the source's default schema, and a needless load does no harm.
         targets = self._by_table.get(table.lower(), [])
         return [each for each in targets if each.schema is None or each.schema.lower() == schema.lower()]
 

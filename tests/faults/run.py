@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from agents.reconcile.barrier import CatchUp
+from agents.reconcile.barrier import Barrier
 from pipeline.config.layers import load
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.errors import Outage
 from tests.faults import checker
 from tests.faults.chaos import SESSION_SECONDS, Chaos
@@ -77,11 +77,11 @@ def _start_replicas(system, store_server):
 
 
 def _settle(system, say):
-    """Wait until every change has had a look, then hurry the rounds that remain. False if they never end."""
+    """Wait until every change has had a load, then hurry the rounds that remain. False if they never end."""
     try:
         for replica in system.replicas:
-            with closing(Session(load(replica.config))) as session:
-                _slowly(partial(_has_looked_at_everything, session), f"{replica.name} does not catch up")
+            with closing(Connections(load(replica.config))) as connections:
+                _slowly(partial(_has_looked_at_everything, connections), f"{replica.name} does not catch up")
         say("every change has had a look")
         system.replicas[0].run("config", "set", "retry.attempts", 0)
         system.replicas[0].run("config", "set", "retry.interval_ms", 2000)
@@ -97,9 +97,9 @@ def _slowly(condition, complaint, timeout=120):
     eventually(lambda: condition() or time.sleep(0.5), timeout, lambda: complaint)
 
 
-def _has_looked_at_everything(session):
+def _has_looked_at_everything(connections):
     with suppress(Outage):
-        return not any(CatchUp(session.cluster, session.store, None).looked_at())
+        return not any(Barrier(connections.cluster, connections.store, None).loaded_once())
 
 
 def _judge(system, writer, chaos):
@@ -110,7 +110,7 @@ def _judge(system, writer, chaos):
         different[:] = [id_ for store in stores for id_ in checker.different(source, store)]
         return not different
 
-    # The next look at a watched object may be one retry interval away.
+    # The next load of a watched object may be one retry interval away.
     with suppress(AssertionError):
         _slowly(all_equal, "objects differ", SETTINGS["retry"]["interval_ms"] / 1000 + 5)
     gone_back = [id_ for store in stores for id_ in checker.gone_back(source, store)]

@@ -159,13 +159,13 @@ class Replica:
         """What `restock wait` does, in this process."""
         from pipeline.commands.wait import wait_until_settled
         from pipeline.config.layers import load
-        from pipeline.operations.connections import Session
+        from pipeline.operations.connections import Connections
 
-        session = Session(load(self.config))
+        connections = Connections(load(self.config))
         try:
-            waiting_for = wait_until_settled(session, timeout)
+            waiting_for = wait_until_settled(connections, timeout)
         finally:
-            session.close()
+            connections.close()
         assert waiting_for is None, f"{waiting_for}\n{self.logs()}"
 
     def cancel_second_scan(self):

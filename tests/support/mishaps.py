@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from tests.support.waiting import eventually
 
 # All rounds together take under a second, so a change that is charged for an outage is soon a dead letter.
-IMPATIENT = {"load": {"attempts": 2, "interval_ms": 100}, "retry": {"attempts": 1, "interval_ms": 200}}
+SHORT_RETRIES = {"load": {"attempts": 2, "interval_ms": 100}, "retry": {"attempts": 1, "interval_ms": 200}}
 # A worker that freezes, or does not poll, is out of its groups after these seconds.
 SESSION_SECONDS = 3
 SHORT_SESSION = {"session.timeout.ms": SESSION_SECONDS * 1000, "max.poll.interval.ms": SESSION_SECONDS * 1000}

@@ -1,10 +1,10 @@
-"""A store that is ready for turns, and looks to write into it, with no source and no broker."""
+"""A store that is ready for cycles, and loads to write into it, with no source and no broker."""
 
 import json
 
 from db.settings import StoreSettings, TypeSettings
 from db.store import Store
-from schemas.objects import Kind, Look, Shape
+from schemas.objects import Kind, LoadResult, Shape
 
 SHAPE = Shape("item", ("id",), {"id": Kind.TEXT, "name": Kind.TEXT}, {}, False, "first")
 TOPIC_ID = "batches-1"
@@ -23,10 +23,10 @@ def found(store, partitions=1):
     store.replica.mark_filled()
 
 
-def look_of(names, absent=(), shape=SHAPE):
+def load_result(names, absent=(), shape=SHAPE):
     """`names` maps each id that is present to its name."""
     documents = [json.dumps({"id": id_, "name": name}) for id_, name in names.items()]
-    return Look(shape, list(names), [1] * len(names), documents, list(absent))
+    return LoadResult(shape, list(names), [1] * len(names), documents, list(absent))
 
 
 def names_in(store):

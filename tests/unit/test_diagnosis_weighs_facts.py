@@ -9,10 +9,10 @@ from pipeline.status.facts import LATE_MS, Facts
 from pipeline.status.summary import summarise
 from pipeline.status.text import render
 from schemas.control import Batching, Claim, Heartbeat, OutboxFigures, QueueLoad, StoreFigures, Trouble
-from topics.survey import Standing
+from topics.survey import GroupLag
 
 NOW = 1_000_000
-LATE = Standing(total=500, depth=100, oldest_at=NOW - LATE_MS, announced_at=NOW - 7_000)
+LATE = GroupLag(total=500, depth=100, oldest_at=NOW - LATE_MS, announced_at=NOW - 7_000)
 
 
 def worker(replica="a", **changes):
@@ -24,8 +24,8 @@ def worker(replica="a", **changes):
 
 def report(*workers, applier=None, batcher=None, **changes):
     facts = Facts(NOW, 1.0, heartbeats=list(workers), claims={"a": Claim("store", 1)}, letters=Counter())
-    facts.standings = {reader: Standing() for reader in facts.readers()}
-    facts.standings |= {("applier", "a"): applier or Standing(), ("batcher", None): batcher or Standing()}
+    facts.lags = {reader: GroupLag() for reader in facts.readers()}
+    facts.lags |= {("applier", "a"): applier or GroupLag(), ("batcher", None): batcher or GroupLag()}
     return summarise(replace(facts, **changes))
 
 

@@ -6,19 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agents.rules.letters import MAX_KEPT_BYTES, alarms, record_letter
+from agents.rules.letters import MAX_KEPT_BYTES, record_letter, retry_records
 from agents.rules.merge import merge
-from agents.rules.retry import Patience, after_look, repair
-from agents.rules.settle import Sight, are_all_present, is_shown
+from agents.rules.retry import RetryPolicy, after_load, repair
+from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from agents.rules.window import Window
 from schemas.groups import as_groups
 from schemas.limits import MAX_ID_CHARS, MAX_REASON_CHARS, MAX_RECORD_BYTES
 from schemas.messages import BatchMessage, CacheMessage, Origin
 from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER, RETRY_MESSAGE
-from schemas.waiting import Change, Waiting
+from schemas.waiting import ExpectedChange, Waiting
 
-DEFAULTS = Patience(looks=200, look_interval_ms=100, rounds=10, round_interval_ms=60_000)
-CREATE = Waiting("item", "1", Change("create"), "looking", 0, 0, 0)
+DEFAULTS = RetryPolicy(loads=200, load_interval_ms=100, rounds=10, round_interval_ms=60_000)
+CREATE = Waiting("item", "1", ExpectedChange("create"), "looking", 0, 0, 0)
 versions = st.none() | st.integers(1, 3)
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -33,10 +33,10 @@ seeded = settings(derandomize=True, database=None, deadline=None)
         ("refresh", 2, {"absent", 1, 2, 3}),
     ],
 )
-def test_which_looks_settle_a_change(op, version, shown_by):
-    looks = {"absent": {}, 1: {"a": 1}, 2: {"a": 2}, 3: {"a": 3}}
-    assert {name for name, present in looks.items() if is_shown(op, version, False, "a", present)} == shown_by
-    assert all(is_shown(op, version, True, "a", present) for present in looks.values())
+def test_which_loads_settle_a_change(op, version, shown_by):
+    loads = {"absent": {}, 1: {"a": 1}, 2: {"a": 2}, 3: {"a": 3}}
+    assert {name for name, present in loads.items() if is_shown(op, version, False, "a", present)} == shown_by
+    assert all(is_shown(op, version, True, "a", present) for present in loads.values())
 
 
 @seeded
@@ -49,17 +49,25 @@ def test_the_quick_proof_never_claims_more_than_the_rule(asked, present):
 @pytest.mark.parametrize(
     ("old", "new", "merged"),
     [
-        (Change("update", 3), Change("update", 2), Change("update", 3)),
-        (Change("create", 1), Change("update", 2), Change("update", 2)),
-        (Change("update", 3), Change("update"), Change("update", 3)),
-        (Change("update", 3), Change("update", 4, committed=True), Change("update", 3)),
-        (Change("delete"), Change("refresh"), Change("delete")),
-        (Change("delete", 2), Change("delete"), Change("delete")),
-        (Change("delete", 2), Change("create", 1), Change("create", 1, watch=True)),
-        (Change("delete", committed=True), Change("create", 1), Change("create", 1, watch=True)),
-        (Change("create", committed=True), Change("delete", 1), Change("delete", 1)),
-        (Change("update", 6), Change("create", 1, watch=True), Change("create", 1, watch=True)),
-        (Change("create", 1), Change("delete", committed=True), Change("delete", committed=True, watch=True)),
+        (ExpectedChange("update", 3), ExpectedChange("update", 2), ExpectedChange("update", 3)),
+        (ExpectedChange("create", 1), ExpectedChange("update", 2), ExpectedChange("update", 2)),
+        (ExpectedChange("update", 3), ExpectedChange("update"), ExpectedChange("update", 3)),
+        (ExpectedChange("update", 3), ExpectedChange("update", 4, committed=True), ExpectedChange("update", 3)),
+        (ExpectedChange("delete"), ExpectedChange("refresh"), ExpectedChange("delete")),
+        (ExpectedChange("delete", 2), ExpectedChange("delete"), ExpectedChange("delete")),
+        (ExpectedChange("delete", 2), ExpectedChange("create", 1), ExpectedChange("create", 1, watch=True)),
+        (
+            ExpectedChange("delete", committed=True),
+            ExpectedChange("create", 1),
+            ExpectedChange("create", 1, watch=True),
+        ),
+        (ExpectedChange("create", committed=True), ExpectedChange("delete", 1), ExpectedChange("delete", 1)),
+        (ExpectedChange("update", 6), ExpectedChange("create", 1, watch=True), ExpectedChange("create", 1, watch=True)),
+        (
+            ExpectedChange("create", 1),
+            ExpectedChange("delete", committed=True),
+            ExpectedChange("delete", committed=True, watch=True),
+        ),
     ],
 )
 def test_two_changes_to_one_object_merge(old, new, merged):
@@ -79,7 +87,7 @@ def changes_in(batch):
         for id_, version, offset in zip(
             group.ids, group.versions or [None] * len(group.ids), group.offsets, strict=True
         ):
-            yield id_, Change(group.op, version, group.committed, group.watch, offset)
+            yield id_, ExpectedChange(group.op, version, group.committed, group.watch, offset)
 
 
 messages = st.builds(
@@ -97,7 +105,7 @@ def test_a_window_gives_what_merging_each_change_in_turn_gives(reads, max_size):
     for offset, one in enumerate(message for read in reads for message in read):
         for id_, version in zip(one.ids, one.versions, strict=True):
             version = None if one.committed or one.op == "refresh" else version
-            by_object.setdefault(id_, []).append(Change(one.op, version, one.committed, offset=offset))
+            by_object.setdefault(id_, []).append(ExpectedChange(one.op, version, one.committed, offset=offset))
 
     placed = window_of(*reads).batches(lambda _, ids: [int(id_ == "c") for id_ in ids], max_size)
 
@@ -123,46 +131,48 @@ def test_the_longest_ids_make_batches_and_retry_records_that_fit_a_topic():
     records = [BATCH_MESSAGE.encode(BatchMessage("id", 0, 1, "topic", "id", 0, 0, groups)) for groups in batches]
     assert sum(BATCH_MESSAGE.decode(record).size for record in records) == 1000
 
-    parked = [Waiting("item", id_, Change("create"), "parked", 0, 0, 0) for id_ in ids]
-    retries = [record.value for record in alarms("default", 0, parked, 0, 1000)]
+    parked = [Waiting("item", id_, ExpectedChange("create"), "parked", 0, 0, 0) for id_ in ids]
+    retries = [record.value for record in retry_records("default", 0, parked, 0, 1000)]
     assert [id_ for record in retries for id_ in RETRY_MESSAGE.decode(record).ids] == ids
     assert max(map(len, records + retries)) < MAX_RECORD_BYTES
 
 
-def life_of(one, sight):
-    """The change after each look, until it has no look to come."""
+def life_of(one, summary):
+    """The change after each load, until it has no load to come."""
     life = [one]
     while life[-1] and life[-1].due_at is not None:
-        life.append(after_look(life[-1], sight, life[-1].due_at, DEFAULTS))
+        life.append(after_load(life[-1], summary, life[-1].due_at, DEFAULTS))
     return life[1:]
 
 
-def test_a_row_that_never_appears_gets_200_looks_in_each_of_11_rounds():
-    life = life_of(CREATE, Sight())
+def test_a_row_that_never_appears_gets_200_loads_in_each_of_11_rounds():
+    life = life_of(CREATE, LoadSummary())
     assert [one.state for one in life] == (["looking"] * 199 + ["parked"]) * 10 + ["looking"] * 199 + ["dead"]
     assert life[0].due_at == 100
     assert "never appeared" in life[-1].reason
 
 
-def test_a_failing_object_gets_one_look_a_round_and_keeps_a_short_reason():
-    sight = Sight()
-    sight.failed["1"] = f"first {'x' * 200_000} last"
-    life = life_of(CREATE, sight)
+def test_a_failing_object_gets_one_load_a_round_and_keeps_a_short_reason():
+    summary = LoadSummary()
+    summary.failed["1"] = f"first {'x' * 200_000} last"
+    life = life_of(CREATE, summary)
     assert [one.state for one in life] == ["parked"] * 10 + ["dead"]
     assert len(life[-1].reason) <= MAX_REASON_CHARS
     assert life[-1].reason.split()[::4] == ["first", "last"]
 
 
 def test_a_paused_type_spends_no_attempts():
-    sight, one = Sight(), CREATE
-    sight.paused = "the table is gone"
+    summary, one = LoadSummary(), CREATE
+    summary.paused = "the table is gone"
     while one.due_at < 2 * DEFAULTS.total_ms:
-        one = after_look(one, sight, one.due_at, DEFAULTS)
+        one = after_load(one, summary, one.due_at, DEFAULTS)
     assert (one.state, one.looks, one.round, one.attempts) == ("looking", 0, 0, 0)
 
 
 def test_a_watch_is_looked_at_ever_more_rarely_and_ends_without_a_letter():
-    *life, end = life_of(Waiting("item", "1", Change(), "looking", 0, 0, 0, watch_until=DEFAULTS.total_ms), Sight())
+    *life, end = life_of(
+        Waiting("item", "1", ExpectedChange(), "looking", 0, 0, 0, watch_until=DEFAULTS.total_ms), LoadSummary()
+    )
     assert end is None
     assert [one.due_at for one in life[:4]] == [100, 300, 700, 1500]
     assert life[-1].due_at == DEFAULTS.total_ms

@@ -9,7 +9,7 @@ import pytest
 from pipeline.config import reference
 from pipeline.config.layers import load
 from pipeline.operations import live_settings
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.errors import Refused
 from tests.support.harness import ROOT, Replica
 
@@ -42,7 +42,9 @@ def test_each_layer_overrides_the_one_below_and_is_named_as_the_source(monkeypat
     monkeypatch.setenv("RESTOCK_TYPES__ITEM__DELAY_MS", "33")
     config = written(f"[batch]\nqueue_size = 10\nmax_size = 11\nread_size = 12\ndelay_ms = 13\n{ITEM}")
 
-    shown = {one.key: (one.value, one.source) for one in live_settings.show(Session(config), {"batch.delay_ms": 40})}
+    shown = {
+        one.key: (one.value, one.source) for one in live_settings.show(Connections(config), {"batch.delay_ms": 40})
+    }
     assert shown["batch.workers"] == (5, "default")
     assert shown["batch.queue_size"] == (10, "restock.toml")
     assert shown["batch.max_size"] == (20, "secrets folder")

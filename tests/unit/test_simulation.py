@@ -23,7 +23,7 @@ class Transaction:
     version: int | None
     ops: list = field(default_factory=list)
     after_commit: list = field(default_factory=list)
-    # It announced, before its commit, an update that any look shows.
+    # It announced, before its commit, an update that any load shows.
     blind: bool = False
 
 
@@ -106,7 +106,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(count=counts, looked=st.sampled_from([True, True, False]), crashes=st.sampled_from([False, False, True]))
     def applier_stops(self, count, looked, crashes):
         self.world.batch(count)
-        thaw = (self.world.freeze_before_the_write if looked else self.world.freeze_before_the_look)(count)
+        thaw = (self.world.freeze_before_the_write if looked else self.world.freeze_before_the_load)(count)
         if not crashes:
             self.frozen.append(thaw)
 
@@ -119,7 +119,7 @@ class Simulation(RuleBasedStateMachine):
     def courier_and_retrier(self, crash, alarms_lost):
         self.world.deliver(crash)
         if alarms_lost:
-            self.world.alarms.clear()
+            self.world.retries.clear()
         self.world.ring()
 
     @rule(ms=st.sampled_from([100, 300, 1000, 3000]), working=st.booleans())
@@ -189,9 +189,9 @@ class Simulation(RuleBasedStateMachine):
         self.world.source.commit(id_, own.version)
         for message, held_up in own.after_commit:
             self._send(message, held_up)
-        unseen_ms, patience = self.world.now - own.began + self.lag_ms, self.world.settings.patience
-        # The last look of the last round comes two intervals before `total_ms`.
-        outlasts_rounds = unseen_ms >= patience.total_ms - 2 * patience.look_interval_ms
+        unseen_ms, retry_policy = self.world.now - own.began + self.lag_ms, self.world.settings.retry_policy
+        # The last load of the last round comes two intervals before `total_ms`.
+        outlasts_rounds = unseen_ms >= retry_policy.total_ms - 2 * retry_policy.load_interval_ms
         if outlasts_rounds:
             self.may_be_lettered.add(id_)
         too_early = own.blind and unseen_ms >= self.delay_ms and (not self.lag_ms or outlasts_rounds)

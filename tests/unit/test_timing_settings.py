@@ -1,8 +1,8 @@
-"""The settings that time a change, shown on real turns at a store, with the clock in the test's hands."""
+"""The settings that time a change, shown on real cycles at a store, with the clock in the test's hands."""
 
 import pytest
 
-from agents.apply.cycle import Turns
+from agents.apply.cycle import ApplyCycle
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
@@ -30,7 +30,7 @@ class Bench:
         self.store.definitions.declare(settings.types)
         for name, held in self.store.definitions.all().items():
             self.store.definitions.adopt(source.shape(name), held, [])
-        self._turns = Turns(source, self.store, lambda: settings)
+        self._cycle = ApplyCycle(source, self.store, lambda: settings)
 
     def write(self, version):
         self.sql("REPLACE INTO item VALUES (1, :version, 'one')", {"version": version})
@@ -40,7 +40,7 @@ class Bench:
         state = self.store.partitions.state(0)
         groups = [Group(name, op, ids=["1"], offsets=[state.position]) for name in types]
         batch = BatchMessage("batch", now, 1, "topic", "topic", 0, state.position, groups)
-        return self._turns.take(state, [(state.position + skipped, batch)] if op else [], 100, now)
+        return self._cycle.take(state, [(state.position + skipped, batch)] if op else [], 100, now)
 
     def version(self, type_name="item"):
         stored = self.store.objects.get(type_name, ["1"])
@@ -52,20 +52,20 @@ class Bench:
 
 def test_a_change_gets_load_attempts_in_each_of_retry_attempts_rounds_and_then_dies(tmp_path):
     bench = Bench(tmp_path, load={"attempts": 3, "interval_ms": 250}, retry={"attempts": 2, "interval_ms": 1000})
-    looks, alarms = [], []
+    loads, retries = [], []
     for now in range(0, 6000, 125):
-        if alarms and alarms[-1].due_at == now:
-            bench.store.waiting.wake(alarms[-1:], now)
+        if retries and retries[-1].due_at == now:
+            bench.store.waiting.wake(retries[-1:], now)
         outcome = bench.turn(now, None if now else "create")
-        looks += [now] * outcome.objects
-        alarms += [RETRY_MESSAGE.decode(one.value) for one in outcome.entry.outbound if one.queue == "retry"]
+        loads += [now] * outcome.objects
+        retries += [RETRY_MESSAGE.decode(one.value) for one in outcome.checkpoint.outbound if one.queue == "retry"]
 
-    assert looks == [0, 250, 500, 1500, 1750, 2000, 3000, 3250, 3500]
+    assert loads == [0, 250, 500, 1500, 1750, 2000, 3000, 3250, 3500]
     assert bench.state() == "dead"
 
 
 @pytest.mark.parametrize(("own", "twin_at"), [(None, 500), (0, 0), (800, 800)])
-def test_delay_ms_holds_the_first_look_and_a_type_may_have_its_own(tmp_path, own, twin_at):
+def test_delay_ms_holds_the_first_load_and_a_type_may_have_its_own(tmp_path, own, twin_at):
     bench = Bench(tmp_path, apply={"delay_ms": 500}, twin={"delay_ms": own})
     bench.write(1)
     arrived = {}
@@ -100,13 +100,13 @@ def test_may_lag_finds_a_write_that_reaches_the_source_after_its_change(tmp_path
     bench.turn(5_000)
     assert bench.version() == version
 
-    bench.turn(AgentSettings().patience.total_ms)
+    bench.turn(AgentSettings().retry_policy.total_ms)
     assert bench.state() is None
 
 
 def test_batches_that_never_arrive_order_a_repair(tmp_path):
     bench = Bench(tmp_path)
     bench.turn(0, "refresh")
-    assert bench.store.errands.due_scans(0) == []
+    assert bench.store.pending.due_scans(0) == []
     bench.turn(0, "refresh", skipped=2)
-    assert {due.reason for due in bench.store.errands.due_scans(0)} == {"batches 1 to 2 of partition 0 never arrived"}
+    assert {due.reason for due in bench.store.pending.due_scans(0)} == {"batches 1 to 2 of partition 0 never arrived"}

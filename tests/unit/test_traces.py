@@ -94,7 +94,7 @@ def test_a_worker_that_saw_no_row_wakes_after_another_has_applied_its_create(wor
     assert names_in(world_store) == {"a": 1}
 
 
-def test_a_crash_between_look_and_write_acknowledges_nothing(world_store):
+def test_a_crash_between_load_and_write_acknowledges_nothing(world_store):
     world = with_a_row_at_version_2(world_store)
     before = world_store.partitions.state(0)
     world.source.commit("a", 3)
@@ -128,7 +128,7 @@ def test_a_lagging_source_shows_a_committed_change_later(world_store):
     assert ends_equal_without_a_letter(world)
 
 
-def test_a_transaction_that_outlasts_the_rounds_leaves_a_letter_that_a_later_look_closes(world_store):
+def test_a_transaction_that_outlasts_the_rounds_leaves_a_letter_that_a_later_load_closes(world_store):
     world = World(world_store)
     world.announce("a", "create", 1)
     world.run()

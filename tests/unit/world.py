@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
-from agents.apply.cycle import Turns
+from agents.apply.cycle import ApplyCycle
 from agents.rules.window import Window
 from agents.settings import AgentSettings
 from db.store.tables import metadata
@@ -13,7 +13,7 @@ from schemas.errors import Conflict
 from schemas.groups import as_groups
 from schemas.messages import BatchMessage, CacheMessage
 from schemas.single_object import DEAD_LETTER, RETRY_MESSAGE
-from tests.support.stores import SHAPE, found, look_of, names_in
+from tests.support.stores import SHAPE, found, load_result, names_in
 
 
 class ModelSource:
@@ -35,13 +35,13 @@ class ModelSource:
     def shape(self, _type):
         return SHAPE
 
-    def look(self, _type, ids):
+    def load(self, _type, ids):
         horizon = self._clock() - self._lag_ms
         states = {id_: sum(at <= horizon for at, _ in self.history[id_]) - 1 for id_ in ids}
         present = {id_: state for id_, state in states.items() if self.history[id_][state][1] is not None}
-        look = look_of(present, absent=[id_ for id_ in ids if id_ not in present])
-        look.versions = [self.history[id_][state][1] for id_, state in present.items()]
-        return look
+        loaded = load_result(present, absent=[id_ for id_ in ids if id_ not in present])
+        loaded.versions = [self.history[id_][state][1] for id_, state in present.items()]
+        return loaded
 
     def names(self):
         return {id_: len(states) - 1 for id_, states in self.history.items() if states[-1][1] is not None}
@@ -65,11 +65,11 @@ class World:
             retry={"attempts": 1, "interval_ms": 1000},
         )
         self.source = ModelSource(lambda: self.now, lag_ms)
-        self.cache_messages, self.batches, self.alarms = [], [], []
+        self.cache_messages, self.batches, self.retries = [], [], []
         # The batcher's committed offset.
         self.batched = 0
         self.open_letters, self.ever_lettered = {}, set()
-        self._turns = Turns(self.source, store, lambda: self.settings)
+        self._cycle = ApplyCycle(self.source, store, lambda: self.settings)
         self._reached = defaultdict(int)
 
     def announce(self, id_, op, version=None, committed=False):
@@ -92,11 +92,11 @@ class World:
         state = state or self.store.partitions.state(0)
         unread = list(enumerate(self.batches))[state.position :][:count]
         with suppress(Conflict):
-            self._turns.take(state, unread, due_limit, self.now)
+            self._cycle.take(state, unread, due_limit, self.now)
         self._require_no_going_back()
 
     def freeze_before_the_write(self, count=None):
-        """Start a turn. Returns the function that lets it write; never calling that is a crash."""
+        """Start a cycle. Returns the function that lets it write; never calling that is a crash."""
         with patch.object(self.store.partitions, "commit") as held:
             self.turn(count)
 
@@ -108,7 +108,7 @@ class World:
 
         return thaw
 
-    def freeze_before_the_look(self, count=None):
+    def freeze_before_the_load(self, count=None):
         return partial(self.turn, count, state=self.store.partitions.state(0))
 
     def flow(self):
@@ -116,24 +116,24 @@ class World:
         self.turn()
 
     def deliver(self, crash=False):
-        """The courier. If it crashes after sending, the records stay owed."""
-        owed = self.store.errands.outbound(0, 1000)
+        """The outbound sender. If it crashes after sending, the records stay owed."""
+        owed = self.store.pending.outbound(0, 1000)
         for record in owed.values():
             if record.queue == "retry":
-                self.alarms.append(RETRY_MESSAGE.decode(record.value))
+                self.retries.append(RETRY_MESSAGE.decode(record.value))
             elif record.value is None:
                 self.open_letters.pop(record.key, None)
             else:
                 self.open_letters[record.key] = letter = DEAD_LETTER.decode(record.value)
                 self.ever_lettered.add(letter.id)
         if owed and not crash:
-            self.store.errands.mark_sent(list(owed))
+            self.store.pending.mark_sent(list(owed))
 
     def ring(self):
         """The retrier."""
-        if due := [alarm for alarm in self.alarms if alarm.due_at <= self.now]:
+        if due := [retry for retry in self.retries if retry.due_at <= self.now]:
             self.store.waiting.wake(due, self.now)
-            self.alarms = [alarm for alarm in self.alarms if alarm.due_at > self.now]
+            self.retries = [retry for retry in self.retries if retry.due_at > self.now]
 
     def run(self, ms=None):
         """Let everything work without faults for so long, or until nothing is left to do."""
@@ -145,7 +145,7 @@ class World:
             state = self.store.partitions.state(0)
             if state.has_outbound:
                 self.deliver()
-            times = [at for at in (state.next_due, *(alarm.due_at for alarm in self.alarms)) if at is not None]
+            times = [at for at in (state.next_due, *(retry.due_at for retry in self.retries)) if at is not None]
             if not times or min(times) > end:
                 self.now = self.now if ms is None else end
                 return

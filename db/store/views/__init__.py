@@ -10,10 +10,10 @@ from db.settings import StoreSettings
 from db.store.column_types import exact_mysql_collation
 from db.store.views.held import read_held, write_held
 from db.store.views.lookups import Lookup, Matches
-from db.store.views.mysql import Mysql
-from db.store.views.plan import Dialect, ViewPlan, view_name
-from db.store.views.postgresql import Postgresql
-from db.store.views.sqlite import Sqlite
+from db.store.views.mysql import MysqlViews
+from db.store.views.plan import ViewDialect, ViewPlan, view_name
+from db.store.views.postgresql import PostgresqlViews
+from db.store.views.sqlite import SqliteViews
 from schemas.errors import BadData, Conflict, Outage
 
 # An index on a large store takes longer than store.timeout_ms allows.
@@ -79,7 +79,9 @@ class Views:
                 write_held(writer, type_name, held)
 
 
-def _dialect(connection: Connection) -> Dialect:
+def _dialect(connection: Connection) -> ViewDialect:
     if connection.dialect.name == "sqlite":
-        return Sqlite()
-    return Postgresql() if connection.dialect.name == "postgresql" else Mysql(exact_mysql_collation(connection.dialect))
+        return SqliteViews()
+    if connection.dialect.name == "postgresql":
+        return PostgresqlViews()
+    return MysqlViews(exact_mysql_collation(connection.dialect))

@@ -8,12 +8,12 @@ from sqlalchemy import Connection, delete, func, select
 
 from db.database import Database
 from db.store.bulk import among, upsert_objects
-from db.store.fences import lock_partitions, read_stamps
+from db.store.fences import lock_partitions, read_fences
 from db.store.objects import document_text
 from db.store.tables import objects, refreshes, scans, spellings, types
 from db.store.views.held import HeldType, Path, read_held, write_held
 from schemas.errors import Conflict
-from schemas.objects import Look
+from schemas.objects import LoadResult
 
 _PAGE_OBJECTS = 1000
 _PAGE_BYTES = 8 * 1024 * 1024
@@ -36,15 +36,15 @@ class Erasure:
         paths, after = held.to_erase, None
         while ids := self._page(type_name, after):
             with self._alone(type_name, held) as (connection, _):
-                look = Look(held.shape)
+                loaded = LoadResult(held.shape)
                 columns = select(objects.c.id, objects.c.version, document_text(connection))
                 for condition in among(connection, objects, type_name, ids):
                     for object_id, version, document in connection.execute(columns.where(condition)):
                         if (smaller := _without(document, paths)) is not None:
-                            look.ids.append(object_id)
-                            look.versions.append(version)
-                            look.documents.append(smaller)
-                upsert_objects(connection, look)
+                            loaded.ids.append(object_id)
+                            loaded.versions.append(version)
+                            loaded.documents.append(smaller)
+                upsert_objects(connection, loaded)
             after = ids[-1]
         with self._alone(type_name, held) as (connection, current):
             current.written -= paths
@@ -79,9 +79,9 @@ class Erasure:
 
     @contextmanager
     def _alone(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:
-        """Holds off other writers, but leaves their stamps: nothing here makes a look in flight the older one."""
+        """Holds off other writers, but leaves their fences: nothing here makes a load in flight the older one."""
         with self._database.transaction() as connection:
-            lock_partitions(connection, read_stamps(connection))
+            lock_partitions(connection, read_fences(connection))
             current = read_held(connection, lock=True).get(type_name)
             if current is None or current.definition != held.definition or not held.to_erase <= current.withheld:
                 raise Conflict(f"another worker has changed the definition of {type_name}")

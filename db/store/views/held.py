@@ -69,7 +69,7 @@ def read_held(connection: Connection, lock: bool = False, only: str | None = Non
 
 
 def write_held(connection: Connection, name: str, held: HeldType) -> None:
-    """Call it in the transaction that read the type with `lock`. Every turn reads the two columns of their own."""
+    """Call it in the transaction that read the type with `lock`. Every cycle reads the two columns of their own."""
     details = msgspec.json.encode(held).decode()
     values = {"definition": held.definition, "fingerprint": held.fingerprint, "shape": details}
     connection.execute(update(types).where(types.c.name == name), values)

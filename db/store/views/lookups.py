@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection
 
-from db.store.views.plan import Dialect, ViewPlan
+from db.store.views.plan import ViewDialect, ViewPlan
 from schemas.errors import Refused
 from schemas.objects import Kind
 
@@ -34,7 +34,7 @@ class Matches(NamedTuple):
 class Lookup:
     """The statements for one set of columns. Raises Refused unless an index starts with exactly those."""
 
-    def __init__(self, dialect: Dialect, plan: ViewPlan, asked: frozenset[str]) -> None:
+    def __init__(self, dialect: ViewDialect, plan: ViewPlan, asked: frozenset[str]) -> None:
         if (index := plan.index_for(asked)) is None:
             known = "; ".join(", ".join(index) for index in plan.indexes) or "none"
             problem = f"No index of {plan.type} starts with {', '.join(sorted(asked))}." if asked else "Name a column."

@@ -10,8 +10,8 @@ from db.store.views.plan import (
     IDLE_SECONDS,
     LOCK_SECONDS,
     UNBOUNDED,
-    Dialect,
     Index,
+    ViewDialect,
     ViewPlan,
     name_for,
     prefix_of,
@@ -46,7 +46,7 @@ _PREFIX_CHARS = 191
 _END = r"\z"
 
 
-class Mysql(Dialect):
+class MysqlViews(ViewDialect):
     def __init__(self, collation: str) -> None:
         self._collation = collation
 

@@ -53,7 +53,7 @@ class ViewPlan(Struct, frozen=True):
         return columns
 
 
-class Dialect(ABC):
+class ViewDialect(ABC):
     """No value in a document may make one of these expressions fail: a value that does not fit its kind is NULL."""
 
     # The document as text, and its size.

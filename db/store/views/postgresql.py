@@ -10,8 +10,8 @@ from db.store.views.plan import (
     IDLE_SECONDS,
     LOCK_SECONDS,
     UNBOUNDED,
-    Dialect,
     Index,
+    ViewDialect,
     ViewPlan,
     fitted,
     name_for,
@@ -51,7 +51,7 @@ _STARTS = {Kind.FLOAT: "^", Kind.UUID: "^", Kind.TIME: "^[0-9]"}
 _DATE_START = "^([0-9]{4,}-|-?infinity$)"
 
 
-class Postgresql(Dialect):
+class PostgresqlViews(ViewDialect):
     text = "document::text"
     size = "octet_length(document::text)"
 

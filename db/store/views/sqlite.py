@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import msgspec
 from sqlalchemy import Connection
 
-from db.store.views.plan import ID_COLUMN, Dialect, Index, ViewPlan, name_for, prefix_of, run, view_name
+from db.store.views.plan import ID_COLUMN, Index, ViewDialect, ViewPlan, name_for, prefix_of, run, view_name
 from schemas.objects import Kind
 
 _AFFINITIES = {Kind.INTEGER: "NUMERIC", Kind.DECIMAL: "NUMERIC", Kind.FLOAT: "REAL"}
 
 
-class Sqlite(Dialect):
+class SqliteViews(ViewDialect):
     def build(self, connection: Connection, plan: ViewPlan) -> None:
         wanted = {self._index_name(plan, index): self._index(plan, index) for index in plan.indexes}
         self._drop_indexes(connection, plan.type, keep=list(wanted))

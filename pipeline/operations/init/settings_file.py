@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 
 from pipeline.commands import printable
-from pipeline.operations.init.survey import Proposal, Survey
+from pipeline.operations.init.survey import Proposal, SourceSurvey
 from schemas.errors import Refused
 
 
-def render(found: Survey, source_url: str, store_url: str, bootstrap_servers: str | None) -> str:
+def render(found: SourceSurvey, source_url: str, store_url: str, bootstrap_servers: str | None) -> str:
     brokers = [f"bootstrap_servers = {_toml(bootstrap_servers or 'localhost:9092')}"]
     if bootstrap_servers is None:
         brokers = ["# While this is unset, `restock run` hosts a broker in memory, for trying out.", f"# {brokers[0]}"]

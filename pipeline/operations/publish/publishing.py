@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.commands import printable
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from pipeline.operations.publish import cells
 from pipeline.operations.publish.json_lines import message_from
 from pipeline.operations.publish.options import BadLine, Line, Options, Skipped
 from pipeline.operations.publish.reader import read_changes
-from pipeline.operations.publish.spool import CHANGES_PER_CHUNK, Spool, count_changes
+from pipeline.operations.publish.spool import CHANGES_PER_CHUNK, KeySpool, count_changes
 from pipeline.process.progress import Bar
 from schemas.errors import Outage, Refused, Unreadable
 from schemas.formats.plain_json import JsonMessage
@@ -24,7 +24,7 @@ from topics.announcer import Announcer
 MAX_LINES_NAMED = 100
 
 
-class Report(Struct):
+class PublishReport(Struct):
     # The good changes in the input, and how many of them, from the first on, the broker confirmed.
     changes: int = 0
     sent: int = 0
@@ -62,9 +62,9 @@ def from_file(path: Path | None, options: Options) -> Iterator[Line]:
         raise Refused(f"cannot read {path or 'standard input'}: {error.strerror}") from None
 
 
-def check(lines: Iterable[Line], spool: Spool) -> Report:
-    """Spool the good lines, and name the others on standard error."""
-    report = Report()
+def check(lines: Iterable[Line], spool: KeySpool) -> PublishReport:
+    """KeySpool the good lines, and name the others on standard error."""
+    report = PublishReport()
     for line in lines:
         if isinstance(line, BadLine):
             report.bad_lines += 1
@@ -81,7 +81,7 @@ def check(lines: Iterable[Line], spool: Spool) -> Report:
     return report
 
 
-def print_changes(spool: Spool) -> None:
+def print_changes(spool: KeySpool) -> None:
     """One change a line, in the form that `restock publish` reads."""
     encode_lines = msgspec.json.Encoder().encode_lines
     for chunk in spool.chunks():
@@ -100,14 +100,14 @@ def print_changes(spool: Spool) -> None:
     sys.stdout.buffer.flush()
 
 
-def send(session: Session, spool: Spool, report: Report) -> None:
+def send(connections: Connections, spool: KeySpool, report: PublishReport) -> None:
     """Raises Outage only if nothing was sent; a later failure goes into the report."""
-    cluster = session.cluster
+    cluster = connections.cluster
     topic = cluster.names.cache_messages
     if (found := cluster.layout().get(topic)) is None:
         found = cluster.ensure_topics()[topic]
         print(f"Warning: {topic} did not exist, so no worker has run here. Check kafka.prefix.", file=sys.stderr)
-    announcer = Announcer(session.sender, topic, found.partitions)
+    announcer = Announcer(connections.producer, topic, found.partitions)
     # The announcer counts messages, and the user counts changes.
     changes_in_first = {0: 0}
     messages = 0

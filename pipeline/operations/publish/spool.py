@@ -20,7 +20,7 @@ def count_changes(message: CacheMessage) -> int:
     return len(message.ids) or 1
 
 
-class Spool:
+class KeySpool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._chunk: list[CacheMessage] = []

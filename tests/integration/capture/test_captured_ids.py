@@ -75,6 +75,6 @@ def test_triggers_spell_every_kind_of_key_as_the_source_does(shop, open_shop):
     open_shop(shop.url).run(*ODD_SESSION.get(shop.dialect, []), *writes)
 
     with shop.source(**types) as source:
-        held = [(name, each) for name in types for each in source.scan(name, None, 100).look.ids]
+        held = [(name, each) for name in types for each in source.scan(name, None, 100).loaded.ids]
     assert len(held) == 2 * sum(map(len, KEYS[shop.dialect].values()))
     assert shop.announced() == sorted((*each, op) for each in held for op in ("create", "update"))

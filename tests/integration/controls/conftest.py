@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from agents.lifecycle import Crew
+from agents.lifecycle import Lifecycle
 from agents.runtime.context import Context
 from pipeline.config.layers import load
 from pipeline.operations import live_settings
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from pipeline.process.app import App, listen
 from tests.support.waiting import eventually
 
@@ -50,10 +50,10 @@ class InnerWorker:
         self._gates.append(Gate(owner, method))
         return self._gates[-1]
 
-    def reads(self, stage):
+    def reads(self, dispatcher):
         """From now on, each read's (size asked for, records returned)."""
-        stage = self.stages[stage]
-        room, got = stage.room, stage.got
+        dispatcher = self.dispatchers[dispatcher]
+        room, got = dispatcher.room, dispatcher.got
         # The poll that is under way has asked already.
         seen, asked = [], [room()]
 
@@ -65,24 +65,24 @@ class InnerWorker:
             seen.append((asked[0], count))
             got(count)
 
-        stage.room, stage.got = note_room, note_got
+        dispatcher.room, dispatcher.got = note_room, note_got
         return seen
 
     def set(self, key, value):
         """`restock config set`, returning once this worker has it."""
         before = self.context.settings
-        with closing(Session(load(self.replica.config))) as session:
-            live_settings.change(session, key, str(value))
+        with closing(Connections(load(self.replica.config))) as connections:
+            live_settings.change(connections, key, str(value))
         eventually(lambda: self.context.settings is not before)
 
-    def placed(self, stage):
+    def placed(self, dispatcher):
         """Once it reads every partition."""
-        lanes, partitions = self.stages[stage].lanes, self.context.settings.kafka.partitions
-        eventually(lambda: sum(lane.cursor is not None for lane in list(lanes.values())) >= partitions)
-        return self.stages[stage]
+        queues, partitions = self.dispatchers[dispatcher].queues, self.context.settings.kafka.partitions
+        eventually(lambda: sum(queue.cursor is not None for queue in list(queues.values())) >= partitions)
+        return self.dispatchers[dispatcher]
 
     def has_trouble(self, cause):
-        return any(trouble.cause == cause for trouble in self.context.vitals.troubles)
+        return any(trouble.cause == cause for trouble in self.context.health.troubles)
 
     def stop(self):
         if self._thread.is_alive():
@@ -98,17 +98,17 @@ class InnerWorker:
         self.context = Context(config.settings, roles)
         self._listener = listen(config.settings.http)
         self._app = App(config.settings, self._listener, self.context.fail)
-        self._crew = Crew(self._app, self.context, config.with_usable_live)
-        self.stages = self._crew.stages
+        self._lifecycle = Lifecycle(self._app, self.context, config.with_usable_live)
+        self.dispatchers = self._lifecycle.dispatchers
         await self._app.start()
-        await self._crew.start()
+        await self._lifecycle.start()
 
     async def _stop(self):
-        await self._crew.drain()
+        await self._lifecycle.drain()
         await self._app.stop()
         await self._loop.shutdown_default_executor()
         self._listener.close()
-        for name in ("control", "sender", "store", "source"):
+        for name in ("control", "producer", "store", "source"):
             if name in vars(self.context):
                 getattr(self.context, name).close()
 

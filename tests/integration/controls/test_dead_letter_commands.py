@@ -9,11 +9,11 @@ from contextlib import closing
 from agents.rules.letters import record_letter
 from pipeline.config.layers import load
 from pipeline.operations import dead_letters
-from pipeline.operations.connections import Session
+from pipeline.operations.connections import Connections
 from schemas.messages import Origin
 from topics.dead_letters import letter_record
 
-IMPATIENT = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
+SHORT_RETRIES = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
 GARBAGE = b"\xff<script>\x1b[2J\nnot a message"
 
 
@@ -22,7 +22,7 @@ def named(listed):
 
 
 def test_letters_are_listed_shown_replayed_and_discarded(system, inner):
-    east, west = system.replica("east", **IMPATIENT), system.replica("west", **IMPATIENT)
+    east, west = system.replica("east", **SHORT_RETRIES), system.replica("west", **SHORT_RETRIES)
     worker = inner(east)
     inner(west, "applier")
     east.cancel_second_scan()
@@ -88,16 +88,16 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
     # Kafka's limits on a fetch count compressed bytes.
     noise = random.Random(1).randbytes(990_000)
     records = dead_letters.Selection(kind="records")
-    with closing(Session(load(replica.config))) as session:
-        session.cluster.timeout = 30
+    with closing(Connections(load(replica.config))) as connections:
+        connections.cluster.timeout = 30
         replica.run("topics", "create")
-        with session.sending() as send:
+        with connections.sending() as send:
             for offset, size in enumerate([990_000, *[200_000] * 200]):
                 letter = record_letter("id", Origin("topic", 0, offset), None, noise[:size], "garbage", 0)
-                send(letter_record(session.cluster, letter.letter_id, letter))
+                send(letter_record(connections.cluster, letter.letter_id, letter))
         tracemalloc.start()
         try:
-            assert sum(len(one.record_value) for one in dead_letters.find(session, records)) > 40_000_000
+            assert sum(len(one.record_value) for one in dead_letters.find(connections, records)) > 40_000_000
             assert tracemalloc.get_traced_memory()[1] < 15_000_000
         finally:
             tracemalloc.stop()
@@ -109,7 +109,7 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
 
 
 def test_more_than_a_page_of_dead_changes_is_handled_even_while_the_broker_is_down(system, inner, closed_port):
-    replica = system.replica(**IMPATIENT)
+    replica = system.replica(**SHORT_RETRIES)
     worker = inner(replica)
     system.announce({"ids": list(range(1100)), "op": "create"})
     replica.wait()

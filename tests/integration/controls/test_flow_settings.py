@@ -6,13 +6,13 @@ from itertools import pairwise
 import pytest
 from structlog.testing import capture_logs
 
-from agents.decoding import Intake
-from agents.rules.letters import alarms
+from agents.decoding import RecordDecoder
+from agents.rules.letters import retry_records
 from agents.runtime.partition_queue import MAX_READ_BYTES
 from schemas.clock import now_ms
 from schemas.messages import BatchMessage, Group
 from schemas.single_object import BATCH_MESSAGE
-from schemas.waiting import Change, Waiting
+from schemas.waiting import ExpectedChange, Waiting
 from tests.support.waiting import eventually
 from topics.placement import partition_of
 
@@ -37,14 +37,14 @@ def sent_batches(system):
 
 def held_applier(inner, replica):
     worker = inner(replica, "applier")
-    stage = worker.placed("applier")
+    dispatcher = worker.placed("applier")
     replica.wait()
-    return worker, stage, worker.gate(worker.context.source, "look")
+    return worker, dispatcher, worker.gate(worker.context.source, "load")
 
 
-def until_reading_stops(stage):
-    """The feed pauses its partitions once it has had no room for a second."""
-    eventually(lambda: stage.feed._paused, describe=lambda: f"{stage.records_read} records were read")
+def until_reading_stops(dispatcher):
+    """The consumer pauses its partitions once it has had no room for a second."""
+    eventually(lambda: dispatcher.consumer._paused, describe=lambda: f"{dispatcher.records_read} records were read")
 
 
 def finish(system, replica, gate):
@@ -53,31 +53,31 @@ def finish(system, replica, gate):
     assert replica.objects() == system.items()
 
 
-def assert_at_once(gate, stage, count):
-    """`count` calls are held, while another lane has records and no worker."""
+def assert_at_once(gate, dispatcher, count):
+    """`count` calls are held, while another queue has records and no worker."""
     eventually(lambda: len(gate.held) >= count, describe=lambda: len(gate.held))
-    eventually(lambda: any(lane.records and not lane.busy for lane in list(stage.lanes.values())))
-    assert len(gate.held) == stage.workers.used == count
+    eventually(lambda: any(queue.records and not queue.busy for queue in list(dispatcher.queues.values())))
+    assert len(gate.held) == dispatcher.workers.used == count
 
 
 def test_a_window_closes_at_max_size_or_after_delay_ms_and_both_are_live(system, inner):
     replica = system.replica(kafka=ONE, batch={"delay_ms": NEVER_MS, "max_size": 10})
     worker = inner(replica, "batcher")
-    stage = worker.placed("batcher")
+    dispatcher = worker.placed("batcher")
 
     system.announce(*({"id": id_} for id_ in range(9)))
-    eventually(lambda: stage.records_handled == 9)
+    eventually(lambda: dispatcher.records_handled == 9)
     assert sent_batches(system) == []
     system.announce({"id": 9})
     assert [batch.size for batch in eventually(lambda: sent_batches(system))] == [10]
 
     worker.set("batch.max_size", 4)
     system.announce({"ids": list(range(10))})
-    eventually(lambda: stage.records_handled == 11)
+    eventually(lambda: dispatcher.records_handled == 11)
     assert [batch.size for batch in sent_batches(system)] == [10, 4, 4, 2]
 
     system.announce({"id": 1})
-    eventually(lambda: stage.records_handled == 12)
+    eventually(lambda: dispatcher.records_handled == 12)
     assert len(sent_batches(system)) == 4
     worker.set("batch.delay_ms", 10)
     eventually(lambda: len(sent_batches(system)) == 5)
@@ -86,11 +86,11 @@ def test_a_window_closes_at_max_size_or_after_delay_ms_and_both_are_live(system,
 def test_a_batcher_stops_reading_at_queue_size_and_reads_read_size_at_a_time(system, inner):
     batch = {"queue_size": 50, "read_size": 7, "delay_ms": NEVER_MS}
     worker = inner(system.replica(kafka=ONE, batch=batch), "batcher")
-    stage, reads = worker.placed("batcher"), worker.reads("batcher")
+    dispatcher, reads = worker.placed("batcher"), worker.reads("batcher")
 
     system.announce(*({"id": id_} for id_ in range(300)))
-    until_reading_stops(stage)
-    assert 50 <= stage.records_read <= 50 + 7
+    until_reading_stops(dispatcher)
+    assert 50 <= dispatcher.records_read <= 50 + 7
     assert max(count for _, count in reads) == 7
 
     worker.set("batch.read_size", 30)
@@ -101,44 +101,44 @@ def test_a_batcher_stops_reading_at_queue_size_and_reads_read_size_at_a_time(sys
 
 def test_an_applier_stops_reading_at_queue_size(system, inner):
     replica = system.replica(kafka=ONE, apply={"queue_size": 25})
-    _, stage, gate = held_applier(inner, replica)
+    _, dispatcher, gate = held_applier(inner, replica)
     system.add_items(range(400))
     send_batches(system, range(400))
 
-    until_reading_stops(stage)
-    assert stage.queued.used == 25
+    until_reading_stops(dispatcher)
+    assert dispatcher.queued.used == 25
     finish(system, replica, gate)
 
 
 def test_a_worker_stops_reading_at_max_bytes(system, inner):
     replica = system.replica(kafka=ONE, flow={"max_bytes": 20_000})
-    _, stage, gate = held_applier(inner, replica)
+    _, dispatcher, gate = held_applier(inner, replica)
     system.add_items(range(200))
     send_batches(system, range(200), padding=1000)
 
-    until_reading_stops(stage)
-    assert 20_000 <= stage.bytes.used < 22_000
+    until_reading_stops(dispatcher)
+    assert 20_000 <= dispatcher.bytes.used < 22_000
     finish(system, replica, gate)
 
 
-def test_a_worker_reads_no_further_ahead_than_its_lanes_can_use(system, inner):
+def test_a_worker_reads_no_further_ahead_than_its_queues_can_use(system, inner):
     replica = system.replica(kafka=ONE)
-    _, stage, gate = held_applier(inner, replica)
+    _, dispatcher, gate = held_applier(inner, replica)
     system.add_items(range(400))
     send_batches(system, range(400), padding=10_000)
 
-    until_reading_stops(stage)
-    assert 2 * MAX_READ_BYTES <= stage.bytes.used < 2 * MAX_READ_BYTES + 20_000
+    until_reading_stops(dispatcher)
+    assert 2 * MAX_READ_BYTES <= dispatcher.bytes.used < 2 * MAX_READ_BYTES + 20_000
     finish(system, replica, gate)
 
 
 def test_max_unacked_bounds_what_workers_hold_and_warns_when_it_is_reached(system, inner):
     replica = system.replica(kafka=ONE, apply={"max_unacked": 3})
-    _, stage, gate = held_applier(inner, replica)
+    _, dispatcher, gate = held_applier(inner, replica)
     system.add_items(range(60))
     with capture_logs() as logs:
         send_batches(system, range(60))
-        eventually(lambda: stage.records_read == 60 and gate.held)
+        eventually(lambda: dispatcher.records_read == 60 and gate.held)
         finish(system, replica, gate)
 
     assert max(len(ids) for _, ids in gate.held) == 3
@@ -148,12 +148,12 @@ def test_max_unacked_bounds_what_workers_hold_and_warns_when_it_is_reached(syste
 def test_the_read_size_grows_by_100_after_a_full_read_and_shrinks_by_50_after_a_short_one(system, inner):
     replica = system.replica(kafka=ONE, apply={"read_size": 30, "read_min": 25, "read_max": 180})
     worker = inner(replica, "applier")
-    stage, reads = worker.placed("applier"), worker.reads("applier")
+    dispatcher, reads = worker.placed("applier"), worker.reads("applier")
     send_batches(system, range(1500))
     replica.wait()
     for id_ in range(1500, 1505):
         send_batches(system, [id_])
-        eventually(lambda: stage.records_read > id_)  # noqa: B023
+        eventually(lambda: dispatcher.records_read > id_)  # noqa: B023
 
     for (asked, got), (next_asked, _) in pairwise(list(reads)):
         assert got <= asked
@@ -161,42 +161,42 @@ def test_the_read_size_grows_by_100_after_a_full_read_and_shrinks_by_50_after_a_
     assert {25, 180} <= {asked for asked, _ in reads}
 
     worker.set("apply.read_size", 77)
-    assert stage.room() == 77
+    assert dispatcher.room() == 77
     worker.set("apply.read_max", 60)
-    assert stage.room() == 60
+    assert dispatcher.room() == 60
     worker.set("apply.read_max", 300)
     worker.set("apply.read_min", 200)
-    assert stage.room() == 200
+    assert dispatcher.room() == 200
 
 
 def test_apply_workers_goes_from_1_to_64_while_the_worker_runs(system, inner):
     replica = system.replica(kafka={"partitions": 65}, apply={"workers": 64})
     worker = inner(replica, "applier")
-    stage = worker.placed("applier")
+    dispatcher = worker.placed("applier")
     replica.wait()
     worker.set("apply.workers", 1)
-    eventually(lambda: not stage.workers.used and not stage._ready)
-    looks = worker.gate(worker.context.source, "look")
+    eventually(lambda: not dispatcher.workers.used and not dispatcher._ready)
+    loads = worker.gate(worker.context.source, "load")
     system.add_items(range(500))
     send_batches(system, range(500), partitions=65)
 
-    eventually(lambda: stage.records_read == 500)
-    assert_at_once(looks, stage, 1)
+    eventually(lambda: dispatcher.records_read == 500)
+    assert_at_once(loads, dispatcher, 1)
     worker.set("apply.workers", 64)
-    assert_at_once(looks, stage, 64)
-    looks.open()
+    assert_at_once(loads, dispatcher, 64)
+    loads.open()
     replica.wait()
     assert replica.objects() == system.items()
 
 
 def test_with_0_workers_an_applier_handles_each_read_before_it_makes_the_next(system, inner):
     replica = system.replica(kafka=ONE, apply={"workers": 0, "read_size": 5, "read_min": 5, "read_max": 5})
-    _, stage, gate = held_applier(inner, replica)
+    _, dispatcher, gate = held_applier(inner, replica)
     system.add_items(range(40))
     send_batches(system, range(40))
 
-    until_reading_stops(stage)
-    assert 1 <= stage.records_read == stage.unacked.used <= 5
+    until_reading_stops(dispatcher)
+    assert 1 <= dispatcher.records_read == dispatcher.unacked.used <= 5
     finish(system, replica, gate)
 
 
@@ -208,39 +208,39 @@ def test_batch_workers_and_retry_workers_are_the_partitions_worked_on_at_once(sy
     worker = inner(replica, "batcher", "retrier")
     batcher, retrier = worker.placed("batcher"), worker.placed("retrier")
     eventually(lambda: not (batcher.workers.used or retrier.workers.used))
-    decoding = worker.gate(Intake, "decode")
+    decoding = worker.gate(RecordDecoder, "decode")
     waking = worker.gate(worker.context.store.waiting, "wake")
-    [alarm] = alarms("default", 0, [Waiting("item", "1", Change(), "parked", 0, 0, 0)], 0, 1)
+    [retry] = retry_records("default", 0, [Waiting("item", "1", ExpectedChange(), "parked", 0, 0, 0)], 0, 1)
     for partition in range(4):
         system.produce((None, json.dumps({"type": "item", "ids": [partition]})), partition=partition)
-        system.produce((None, alarm.value), queue="retry", partition=partition)
+        system.produce((None, retry.value), queue="retry", partition=partition)
 
-    for calls, stage in ((decoding, batcher), (waking, retrier)):
+    for calls, dispatcher in ((decoding, batcher), (waking, retrier)):
         if workers:
-            assert_at_once(calls, stage, workers)
+            assert_at_once(calls, dispatcher, workers)
         else:
-            until_reading_stops(stage)
-            assert stage.workers.used == 1
+            until_reading_stops(dispatcher)
+            assert dispatcher.workers.used == 1
         calls.open()
-        eventually(lambda: stage.records_handled == 4)  # noqa: B023
+        eventually(lambda: dispatcher.records_handled == 4)  # noqa: B023
 
 
-def test_max_keys_per_second_caps_the_looks_at_waiting_changes(system, inner):
+def test_max_keys_per_second_caps_the_loads_at_waiting_changes(system, inner):
     load = {"interval_ms": 1, "attempts": 1_000_000, "max_keys_per_second": 40}
     replica = system.replica(kafka=ONE, load=load)
     worker = inner(replica, "batcher", "applier")
     system.announce({"ids": list(range(200)), "op": "create"})
     eventually(lambda: worker.context.store.waiting.count("looking") == 200)
 
-    began, looks = now_ms(), worker.gate(worker.context.source, "look")
-    looks.open()
-    eventually(lambda: len(looks.held) >= 5)
-    keys, seconds = sum(len(ids) for _, ids in list(looks.held)), (now_ms() - began) / 1000
-    # A slow machine can only look at fewer. The first page is not paid for until it has been read.
+    began, loads = now_ms(), worker.gate(worker.context.source, "load")
+    loads.open()
+    eventually(lambda: len(loads.held) >= 5)
+    keys, seconds = sum(len(ids) for _, ids in list(loads.held)), (now_ms() - began) / 1000
+    # A slow machine can only load fewer. The first page is not paid for until it has been read.
     assert keys <= 40 * seconds + 20
 
     worker.set("load.max_keys_per_second", 4000)
-    eventually(lambda: len(looks.held[-1][1]) == 200)
+    eventually(lambda: len(loads.held[-1][1]) == 200)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_explain_compares_an_object_and_says_what_it_waits_for(system, inner, ne
 
     system.announce({"id": 9, "op": "create", "version": 7})
     waiting_is("looking")
-    assert "Its create to version 7 is being looked for" in explain(9)[1]
+    assert "Its create to version 7 has not shown in" in explain(9)[1]
     worker.set("load.attempts", 1)
     waiting_is("parked")
     assert "waits for retry round 1" in explain(9)[1]
@@ -63,8 +63,8 @@ def test_browse_pages_through_what_is_pending_and_consumes_nothing(system, inner
     worker, other_worker = inner(replica), inner(other, "applier")
     system.announce({"id": 100, "op": "create"})
     replica.until(lambda: len(system.records("retry")) == 2)
-    [alarm] = replica.json("browse", "retry")["messages"]
-    assert (alarm["message"]["replica"], alarm["message"]["ids"]) == ("default", ["100"])
+    [retry] = replica.json("browse", "retry")["messages"]
+    assert (retry["message"]["replica"], retry["message"]["ids"]) == ("default", ["100"])
     worker.stop()
     other_worker.stop()
 

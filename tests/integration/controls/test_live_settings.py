@@ -8,7 +8,7 @@ from confluent_kafka.admin import ConfigResource
 from topics.cluster import Cluster
 from topics.settings import KafkaSettings
 
-IMPATIENT = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
+SHORT_RETRIES = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
 
 
 def shown(replica, key):
@@ -79,7 +79,7 @@ def test_live_settings_survive_the_embedded_broker(new_system):
 
 
 def test_open_letters_are_warned_of_at_the_live_interval_and_listed_at_debug_level_as_json(system):
-    replica = system.replica(log={"level": "debug", "format": "json"}, **IMPATIENT)
+    replica = system.replica(log={"level": "debug", "format": "json"}, **SHORT_RETRIES)
     worker = replica.start()
     system.announce({"id": 1, "op": "create"})
     system.produce((None, b"garbage"))
@@ -99,7 +99,7 @@ def test_open_letters_are_warned_of_at_the_live_interval_and_listed_at_debug_lev
 
 def test_a_worker_makes_topics_as_its_settings_say_and_at_warning_level_logs_only_warnings(system):
     kafka = {"partitions": 3, "retention_ms": 123_000, "retention_bytes": 4_567_000}
-    replica = system.replica(kafka=kafka, log={"level": "warning"}, batch={"max_size": 1001}, **IMPATIENT)
+    replica = system.replica(kafka=kafka, log={"level": "warning"}, batch={"max_size": 1001}, **SHORT_RETRIES)
     replica.configure(kafka={"extra_topics": [system.topic("extra")]})
     system.add_items([1])
     cluster = Cluster(KafkaSettings(bootstrap_servers=system.bootstrap_servers, prefix=system.prefix), timeout=30)

@@ -46,7 +46,7 @@ def test_a_repair_goes_on_where_an_outage_stopped_it(system, inner, monkeypatch)
     system.source("UPDATE item SET name = 'unannounced'")
     cursors = fail_once(worker.context.source, after_pages=2)
 
-    worker.context.store.errands.order(scan=[Scan("item", "a test asks for it", 0)])
+    worker.context.store.pending.order(scan=[Scan("item", "a test asks for it", 0)])
 
     replica.wait()
     assert replica.objects() == system.items()

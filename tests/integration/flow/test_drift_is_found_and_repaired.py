@@ -21,7 +21,7 @@ def test_verify_counts_and_repairs_with_workers_and_without(system):
     assert counts(replica.json("verify", "--repair")) == [100, 1, 2, 1, 4]
     assert replica.objects() == system.items()
 
-    # It stops with a change waiting, which no look will now settle.
+    # It stops with a change waiting, which no load will now settle.
     system.announce({"id": 0, "op": "create"})
     replica.until(lambda: replica.store("SELECT 1 FROM restock_waiting"))
     assert worker.stop() == 0

@@ -6,7 +6,7 @@ from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER, RETRY_MESSAGE
 
 
 def waiting(replica):
-    """How many looks each waiting change has had in its round."""
+    """How many loads each waiting change has had in its round."""
     return dict(replica.store("SELECT id, looks FROM restock_waiting WHERE state <> 'watched'"))
 
 
@@ -24,7 +24,7 @@ def test_early_changes_arrive_after_their_commit_and_hold_up_no_neighbour(new_sy
         system.add_items([2])
         system.announce({"id": 2, "op": "create"})
         replica.until(lambda: "2" in replica.objects())
-        replica.until(lambda: [looks >= 10 for looks in waiting(replica).values()] == [True, True])
+        replica.until(lambda: [loads >= 10 for loads in waiting(replica).values()] == [True, True])
         assert replica.objects() == system.items()
         assert replica.objects()["3"]["name"] == "old 3"
 
@@ -61,7 +61,7 @@ def test_a_rolled_back_create_ends_as_one_dead_letter_which_a_later_create_close
     assert (closed.key(), closed.value()) == (opened.key(), None)
 
 
-def test_a_row_that_came_and_went_before_any_look_leaves_nothing(system):
+def test_a_row_that_came_and_went_before_any_load_leaves_nothing(system):
     replica = system.replica(batch={"max_size": 1}, retry={"attempts": 0})
     replica.start()
     system.add_items([3])

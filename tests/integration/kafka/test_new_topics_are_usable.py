@@ -31,10 +31,10 @@ class Lagging:
         answers = self._admin.list_offsets(*arguments, **options)
         return self._late(answers, "unserved", self._code)
 
-    def _late(self, answers, stage, code):
-        if not self.left[stage]:
+    def _late(self, answers, dispatcher, code):
+        if not self.left[dispatcher]:
             return answers
-        self.left[stage] -= 1
+        self.left[dispatcher] -= 1
         failed = Future()
         failed.set_exception(KafkaException(KafkaError(code)))
         return dict.fromkeys(answers, failed)

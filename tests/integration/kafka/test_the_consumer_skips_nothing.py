@@ -1,4 +1,4 @@
-"""The feed hands over every record, once and in order, whenever it is told to seek, pause or resume."""
+"""The consumer hands over every record, once and in order, whenever it is told to seek, pause or resume."""
 
 import random
 import time
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from topics.cluster import Cluster
-from topics.consumer import Cursor, Feed
+from topics.consumer import Cursor, GroupConsumer
 from topics.settings import KafkaSettings
 
 # Little is prefetched, so that a backlog is still at the broker when something goes wrong.
@@ -22,13 +22,13 @@ class Reader:
     def __init__(self, cluster):
         self.cursors, self.offsets, self.errors = {}, defaultdict(list), []
         self.limit, self.seconds_per_read = 20, 0
-        self.feed = Feed(cluster.clients, cluster.names.batcher_group, [cluster.names.batches], self)
-        self.feed.start()
+        self.consumer = GroupConsumer(cluster.clients, cluster.names.batcher_group, [cluster.names.batches], self)
+        self.consumer.start()
 
     def seek(self, place, offset):
         cursor = self.cursors[place] = Cursor(place, offset)
         self.offsets[cursor] = list(range(offset))
-        self.feed.seek(cursor)
+        self.consumer.seek(cursor)
 
     def reached(self, place):
         return self.cursors[place].offset
@@ -37,7 +37,7 @@ class Reader:
         return [cursor for cursor, read in self.offsets.items() if read != list(range(cursor.offset))]
 
     def close(self):
-        self.feed.close(10)
+        self.consumer.close(10)
         assert not self.errors
 
     def assigned(self, place):
@@ -98,7 +98,7 @@ def test_seeks_and_pauses_come_at_any_time(system, cluster):
             place = chance.choice(sorted(reader.cursors))
             if round_ % 3 == 0:
                 reader.limit = 0
-                eventually(lambda: reader.feed._paused)
+                eventually(lambda: reader.consumer._paused)
             start = chance.randrange(400)
             reader.seek(place, start)
             reader.limit = chance.choice([1, 7, 50])

@@ -32,7 +32,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_whatever_the_users_setting
     shown = run(venv / "bin" / "restock", "demo", cwd=home, env=clean | own)
 
     for name in ("north", "south"):
-        for event in ("keeps looking", "has used a round of looks and will retry", "has used all rounds"):
+        for event in ("keeps loading", "has used a round of loads and will retry", "has used all rounds"):
             assert f"{name}  {event}" in shown
         assert f"{name}  holds 1001 products, with 0 differences" in shown
     assert [path.name for path in home.iterdir()] == ["restock.toml"]

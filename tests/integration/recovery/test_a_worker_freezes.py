@@ -9,7 +9,7 @@ from schemas.single_object import RETRY_MESSAGE
 from tests.support.mishaps import (
     CREATE_GATE,
     GATED,
-    IMPATIENT,
+    SHORT_RETRIES,
     SHORT_SESSION,
     WAITING_AT_GATE,
     admin,
@@ -63,7 +63,7 @@ def test_a_worker_that_saw_a_row_and_froze_does_not_bring_it_back(new_system, po
 
 
 def test_a_batcher_that_froze_sends_an_old_create_after_the_delete_has_settled(system):
-    replica = system.replica(**IMPATIENT)
+    replica = system.replica(**SHORT_RETRIES)
     replica.start()
     system.add_items([1])
     system.announce({"id": 1, "op": "create", "version": 1})
@@ -119,7 +119,7 @@ def test_a_thousand_parked_ids_cause_no_rebalance_and_hold_nothing_up(system):
 
     system.announce({"ids": list(range(1000, 2000)), "op": "create"})
     replica.until(lambda: sum(map(len, parked())) == 1000)
-    # A record holds changes whose last look was the same one.
+    # A record holds changes whose last load was the same one.
     assert len(parked()) <= 10
 
     def healthy_changes_flow():

@@ -9,8 +9,8 @@ import sqlalchemy
 
 from tests.support.harness import CREATE_ITEM, ITEM_TYPES
 from tests.support.mishaps import (
-    IMPATIENT,
     SESSION_SECONDS,
+    SHORT_RETRIES,
     SHORT_SESSION,
     assert_catches_up,
     assert_follows,
@@ -34,7 +34,7 @@ def test_the_store_is_down_for_longer_than_all_rounds_while_ten_thousand_changes
     with Proxy(postgres_url) as store:
         # Its queue fills at once. It also has the only batcher, which the other replica needs.
         replica = system.replica(
-            store_url=store.url, kafka={"client": SHORT_SESSION}, flow={"max_bytes": 60_000}, **IMPATIENT
+            store_url=store.url, kafka={"client": SHORT_SESSION}, flow={"max_bytes": 60_000}, **SHORT_RETRIES
         )
         worker = replica.start()
         other = system.replica("other")
@@ -71,7 +71,7 @@ def test_connections_hang_and_a_worker_starts_without_its_source(new_system, new
     system = new_system(dialect)
     system.add_items(range(1, 21))
     with Proxy(system.source.url) as source, Proxy(new_database(dialect)) as store:
-        replica = system.replica(store_url=store.url, source={"url": source.url}, **IMPATIENT)
+        replica = system.replica(store_url=store.url, source={"url": source.url}, **SHORT_RETRIES)
         assert replica.start().stop() == 0
         replica.configure(source={"timeout_ms": 1000}, store={"timeout_ms": 1000})
         source.cut()
@@ -113,7 +113,7 @@ def test_sigterm_does_not_wait_for_a_connection_that_hangs(system, postgres_url)
 def test_sqlite_files_are_locked(system):
     system.source("PRAGMA journal_mode = DELETE")
     system.add_items(range(1, 21))
-    replica = system.replica(source={"timeout_ms": 200}, store={"timeout_ms": 200}, **IMPATIENT)
+    replica = system.replica(source={"timeout_ms": 200}, store={"timeout_ms": 200}, **SHORT_RETRIES)
     worker = replica.start()
     for database, cause in [(system.source, "source_down"), (replica.store, "store_down")]:
         changes = change_items(system)
@@ -130,7 +130,7 @@ def test_sqlite_files_are_locked(system):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can limit a process that is running")
 def test_the_disk_is_full_for_the_store_and_for_the_log(system):
     system.add_items(range(1, 21))
-    replica = system.replica(**IMPATIENT)
+    replica = system.replica(**SHORT_RETRIES)
     worker = replica.start()
     usual = resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(worker.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
@@ -153,7 +153,7 @@ def test_a_revoked_grant_and_a_dropped_table_pause_only_their_type(new_system):
     system.source(create)
     url = sqlalchemy.make_url(system.source.url).set(username=role, password="test-reader")
     source = {"url": url.render_as_string(hide_password=False)}
-    replica = system.replica(source=source, types=ITEM_TYPES | {"part": {"table": "part"}}, **IMPATIENT)
+    replica = system.replica(source=source, types=ITEM_TYPES | {"part": {"table": "part"}}, **SHORT_RETRIES)
     worker = replica.start()
 
     mishaps = [
@@ -193,7 +193,9 @@ def test_a_locked_table_pauses_only_its_type_and_its_scan_says_so(new_system):
 def test_kafka_is_killed_and_a_worker_is_restarted_before_it_is_back(new_system, own_kafka):
     system = new_system(bootstrap_servers=own_kafka.bootstrap_servers)
     system.add_items(range(1, 21))
-    replica, other = (system.replica(name, kafka={"client": SHORT_SESSION}, **IMPATIENT) for name in ("one", "other"))
+    replica, other = (
+        system.replica(name, kafka={"client": SHORT_SESSION}, **SHORT_RETRIES) for name in ("one", "other")
+    )
     staying, restarted = replica.start(), other.start()
     assert_follows(system, replica, other)
     system.announce(*change_items(system))

@@ -87,7 +87,7 @@ def test_a_topic_is_created_again_with_fewer_partitions_while_no_worker_runs(sys
     change_items(system)
     delete_topic(system, queue)
     system.create_topic(queue, partitions=1)
-    # The new log grows past the old offsets, so that they look valid.
+    # The new log grows past the old offsets, so that they load valid.
     system.announce(*[{"id": 1}] * 20)
 
     replica.spawn().logged(f"has a gap.*{queue} is a new topic")

@@ -67,7 +67,7 @@ def test_only_the_objects_are_deleted(system, replica):
     worker = replica.start()
     assert_catches_up(system, replica)
 
-    # At once, before the worker has had another look at its store.
+    # At once, before the worker has had another load its store.
     replica.store("DELETE FROM restock_objects")
     replica.until(lambda: replica.objects() == system.items())
     assert worker.log.count("gone from the store") >= 2

@@ -53,9 +53,9 @@ def shop_on(open_shop, new_database):
     return lambda dialect: open_shop(new_database(dialect))
 
 
-def objects(look):
-    assert len(look.ids) == len(set(look.ids)) == len(look.versions)
-    return dict(zip(look.ids, map(json.loads, look.documents), strict=True))
+def objects(loaded):
+    assert len(loaded.ids) == len(set(loaded.ids)) == len(loaded.versions)
+    return dict(zip(loaded.ids, map(json.loads, loaded.documents), strict=True))
 
 
 def scan_all(source, limit):
@@ -63,9 +63,9 @@ def scan_all(source, limit):
     found, failed, cursor = {}, {}, None
     while True:
         page = source.scan("item", cursor, limit)
-        assert not found.keys() & set(page.look.ids)
-        found |= objects(page.look)
-        failed |= page.look.failed
+        assert not found.keys() & set(page.loaded.ids)
+        found |= objects(page.loaded)
+        failed |= page.loaded.failed
         if page.cursor is None:
             return found, failed
         assert page.cursor != cursor

@@ -13,12 +13,12 @@ def stock(shop, declared):
 
 
 def assert_fails_alone(source, bad, reason):
-    look = source.look("item", [*IDS, "99"])
-    assert (set(look.ids), list(look.failed), look.absent) == (set(IDS) - {bad}, [bad], ["99"])
-    assert reason in look.failed[bad]
-    assert scan_all(source, 6) == (objects(look), look.failed)
+    loaded = source.load("item", [*IDS, "99"])
+    assert (set(loaded.ids), list(loaded.failed), loaded.absent) == (set(IDS) - {bad}, [bad], ["99"])
+    assert reason in loaded.failed[bad]
+    assert scan_all(source, 6) == (objects(loaded), loaded.failed)
     assert source.present("item", IDS) == set(IDS)
-    assert list(source.look("item", [f"0{bad}"]).failed) == [f"0{bad}"]
+    assert list(source.load("item", [f"0{bad}"]).failed) == [f"0{bad}"]
 
 
 def test_a_row_for_which_the_query_fails(shop):
@@ -45,7 +45,7 @@ def test_text_that_is_not_utf8(shop_on):
     source = shop.source()
 
     assert_fails_alone(source, "6", "UTF-8 column 'body'")
-    assert "secret" not in source.look("item", ["6"]).failed["6"]
+    assert "secret" not in source.load("item", ["6"]).failed["6"]
 
 
 @pytest.mark.parametrize("key", [["id"], ["id", "n"]])
@@ -79,13 +79,13 @@ def test_a_document_past_the_nesting_limit(shop_on, dialect, depth):
     assert_fails_alone(shop.source(), "3", f"nested more than {MAX_NESTING} deep")
 
 
-def test_a_filter_that_fails_for_one_row_pauses_the_scan_but_not_the_looks(shop_on):
+def test_a_filter_that_fails_for_one_row_pauses_the_scan_but_not_the_loads(shop_on):
     shop = shop_on("postgresql")
     stock(shop, "int DEFAULT 1")
     shop.run("UPDATE item SET body = 0 WHERE id = 7")
     source = shop.source(query="SELECT id FROM item WHERE (SELECT 1 / body) = 1", key="id")
 
-    assert list(source.look("item", IDS).failed) == ["7"]
+    assert list(source.load("item", IDS).failed) == ["7"]
     assert source.present("item", IDS) == set(IDS) - {"7"}
     with pytest.raises(TypeOutage, match="keys cannot be listed: division by zero"):
         scan_all(source, 50)

@@ -21,7 +21,7 @@ def invoices(shop):
 def test_children_are_arrays_in_key_order(invoices):
     dear = {"query": "SELECT n, item_id FROM line WHERE price > 4", "key": "n", "on": "item_id"}
     source = invoices.source(children=LINES | {"dear": dear})
-    found = objects(source.look("item", ["1", "2", "3"]))
+    found = objects(source.load("item", ["1", "2", "3"]))
 
     assert found["1"]["lines"] == [{"n": 9, "price": "1.00"}, {"n": 10, "price": "2.00"}]
     assert found["2"] == {"id": 2, "total": 0, "lines": [], "dear": []}
@@ -42,9 +42,9 @@ def test_a_commit_between_parent_and_children_shows_in_neither(invoices, monkeyp
         return read_children(*args)
 
     monkeypatch.setattr(Reader, "_children", commit_then_read)
-    look = source.look("item", ["1", "2", "3"]) if path == "look" else source.scan("item", None, 9).look
+    loaded = source.load("item", ["1", "2", "3"]) if path == "look" else source.scan("item", None, 9).loaded
 
-    assert objects(look)["3"] == {"id": 3, "total": 5, "lines": [{"n": 11, "price": "5.00"}]}
+    assert objects(loaded)["3"] == {"id": 3, "total": 5, "lines": [{"n": 11, "price": "5.00"}]}
     assert len(reads) == 1
 
 
@@ -59,7 +59,7 @@ def test_children_of_a_composite_key_that_they_spell_differently(shop):
         "INSERT INTO line VALUES (1, 'KEY', 1), (2, 'key', 1), (3, 'key', 2)",
     )
     source = shop.source(children={"lines": {"table": "line", "on": ["x", "y"], "columns": []}})
-    assert objects(source.look("item", ['["key","1"]']))['["key","1"]']["lines"] == [{"n": 1}, {"n": 2}]
+    assert objects(source.load("item", ['["key","1"]']))['["key","1"]']["lines"] == [{"n": 1}, {"n": 2}]
 
 
 def test_a_bad_child_fails_only_its_parent(shop_on):

@@ -74,13 +74,13 @@ def test_every_kind_of_key_alone_and_in_a_pair(shop_on, dialect, declared, rows,
         own = [id_of(text) for text in rows.values()]
         no_keys = [id_of(no_key)] if no_key else []
         asked = own + [id_of(text) for text in aliases] + no_keys
-        look = source.look("item", asked)
+        loaded = source.load("item", asked)
 
-        assert set(look.ids) == source.present("item", asked) == set(own)
-        assert look.aliases == {id_of(other): id_of(text) for other, text in aliases.items()}
-        assert look.alias_versions.keys() == look.aliases.keys()
-        assert (list(look.failed), look.absent) == (no_keys, [])
-        assert scan_all(source, 1) == (objects(look), {})
+        assert set(loaded.ids) == source.present("item", asked) == set(own)
+        assert loaded.aliases == {id_of(other): id_of(text) for other, text in aliases.items()}
+        assert loaded.alias_versions.keys() == loaded.aliases.keys()
+        assert (list(loaded.failed), loaded.absent) == (no_keys, [])
+        assert scan_all(source, 1) == (objects(loaded), {})
 
 
 def test_text_keys_stay_text(shop):
@@ -106,10 +106,10 @@ def test_text_keys_stay_text(shop):
         mark = "?" if shop.dialect == "sqlite" else "%s"
         connection.exec_driver_sql(f"INSERT INTO item VALUES ({mark})", [(text,) for text in texts])
     source = shop.source()
-    look = source.look("item", [*texts, "') OR 1=1 --", "A'B"])
+    loaded = source.load("item", [*texts, "') OR 1=1 --", "A'B"])
 
-    assert objects(look) == scan_all(source, 1)[0] == {text: {"id": text} for text in texts}
-    assert look.absent == ["') OR 1=1 --", "A'B"]
+    assert objects(loaded) == scan_all(source, 1)[0] == {text: {"id": text} for text in texts}
+    assert loaded.absent == ["') OR 1=1 --", "A'B"]
     assert not source.shape("item").loose_key
 
 
@@ -117,14 +117,14 @@ def test_other_spellings_of_a_composite_key(shop):
     shop.run("CREATE TABLE item (a INTEGER, b INTEGER, PRIMARY KEY (a, b))", "INSERT INTO item VALUES (1, 3402)")
     wrong = ["1", '["1"]', '["1","2","3"]', '["1","x"]', "[1,null]", '["1","2"]\n["1","3"]', "", "[" * 500]
     source = shop.source()
-    look = source.look("item", ["[1, 3402]", '["01","5"]', *wrong])
+    loaded = source.load("item", ["[1, 3402]", '["01","5"]', *wrong])
 
-    assert look.ids == look.absent == []
-    assert look.aliases == {"[1, 3402]": '["1","3402"]', '["01","5"]': '["1","5"]'}
-    assert look.alias_versions == {"[1, 3402]": None}
-    assert list(look.failed) == wrong
-    assert "JSON array of 2" in look.failed["1"]
-    assert all(list(source.look("item", [one]).failed) == [one] for one in wrong)
+    assert loaded.ids == loaded.absent == []
+    assert loaded.aliases == {"[1, 3402]": '["1","3402"]', '["01","5"]': '["1","5"]'}
+    assert loaded.alias_versions == {"[1, 3402]": None}
+    assert list(loaded.failed) == wrong
+    assert "JSON array of 2" in loaded.failed["1"]
+    assert all(list(source.load("item", [one]).failed) == [one] for one in wrong)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_key_announced_in_another_spelling_is_one_object_and_not_missing(shop_
     shop.run(f"CREATE TABLE item (id {declared} PRIMARY KEY, v INTEGER)", "INSERT INTO item VALUES ('key', 5)")
     source = shop.source(version="v")
     gone = [f"gone{n}" for n in range(150)]
-    alone, together = source.look("item", [other]), source.look("item", [*gone, other, "key"])
+    alone, together = source.load("item", [other]), source.load("item", [*gone, other, "key"])
 
     assert source.shape("item").loose_key
     assert (alone.ids, together.ids, alone.absent, together.absent) == ([], ["key"], [], gone)
@@ -157,11 +157,11 @@ def test_a_key_announced_in_another_spelling_is_one_object_and_not_missing(shop_
 def test_a_key_that_matches_two_rows_fails_alone_and_rows_without_a_key_are_no_objects(shop):
     shop.run("CREATE TABLE item (id INTEGER)", "INSERT INTO item VALUES (NULL), (1), (2), (2), (2), (3)")
     source = shop.source(key="id")
-    look = source.look("item", ["1", "2", "3"])
+    loaded = source.load("item", ["1", "2", "3"])
 
-    assert "more than one row" in look.failed["2"]
+    assert "more than one row" in loaded.failed["2"]
     for limit in (1, 2, 3, 9):
-        assert scan_all(source, limit) == (objects(look), look.failed)
+        assert scan_all(source, limit) == (objects(loaded), loaded.failed)
 
 
 def test_an_id_past_the_limit_fails_alone(shop):
@@ -169,15 +169,15 @@ def test_an_id_past_the_limit_fails_alone(shop):
     shop.run("CREATE TABLE item (id VARCHAR(600) PRIMARY KEY)")
     shop.fill("item", [(longest,), (too_long,), ("c",)])
     source = shop.source()
-    look = source.look("item", [longest, too_long, "c"])
+    loaded = source.load("item", [longest, too_long, "c"])
 
-    assert set(look.ids) == {longest, "c"}
-    assert f"the limit is {MAX_ID_CHARS}" in look.failed[too_long]
-    assert scan_all(source, 1) == (objects(look), look.failed)
+    assert set(loaded.ids) == {longest, "c"}
+    assert f"the limit is {MAX_ID_CHARS}" in loaded.failed[too_long]
+    assert scan_all(source, 1) == (objects(loaded), loaded.failed)
 
 
 @pytest.mark.parametrize("second", ["INTEGER", "VARCHAR(9)", "loose"])
-def test_looks_and_scans_use_the_whole_of_a_composite_index(shop, second, monkeypatch):
+def test_loads_and_scans_use_the_whole_of_a_composite_index(shop, second, monkeypatch):
     if second == "loose":
         second = "TEXT COLLATE NOCASE" if shop.dialect == "sqlite" else "CHAR(9)"
     shop.run(f"CREATE TABLE item (a INTEGER, b {second}, c INTEGER, PRIMARY KEY (a, b))")
@@ -193,22 +193,22 @@ def test_looks_and_scans_use_the_whole_of_a_composite_index(shop, second, monkey
         return fetch(session, sql, params)
 
     monkeypatch.setattr(source._session_class, "fetch", explain_and_fetch)
-    assert len(source.look("item", ['["0","2"]', '["1","7"]']).ids) == 2
-    assert len(source.scan("item", cursor, 5).look.ids) == 5
+    assert len(source.load("item", ['["0","2"]', '["1","7"]']).ids) == 2
+    assert len(source.scan("item", cursor, 5).loaded.ids) == 5
 
-    look, scan = {
+    loaded, scan = {
         "sqlite": ("(a=? AND b=?)", "((a,b)>(?,?))"),
         "postgresql": ("Index Cond: ((a = ", "Index Cond: ((ROW(a, "),
         "mysql": ("'range', 'PRIMARY', 'PRIMARY'",) * 2,
     }[shop.dialect]
-    assert look in plans[0]
+    assert loaded in plans[0]
     assert scan in plans[-1]
 
 
 def test_a_short_id_whose_own_spelling_is_past_the_limit_fails_alone(shop_on):
     shop = shop_on("postgresql")
     shop.run("CREATE TABLE item (id NUMERIC PRIMARY KEY)", "INSERT INTO item VALUES (1)")
-    look = shop.source().look("item", ["1e999", "1"])
+    loaded = shop.source().load("item", ["1e999", "1"])
 
-    assert look.ids == ["1"]
-    assert f"the limit is {MAX_ID_CHARS}" in look.failed["1e999"]
+    assert loaded.ids == ["1"]
+    assert f"the limit is {MAX_ID_CHARS}" in loaded.failed["1e999"]

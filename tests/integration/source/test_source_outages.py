@@ -22,7 +22,7 @@ def stock(shop):
 
 def assert_down(source, match=None):
     with pytest.raises(Outage, match=match) as outage:
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     assert type(outage.value) is Outage
     assert outage.value.part == "source"
 
@@ -53,7 +53,7 @@ def test_a_source_that_goes_away_is_an_outage_until_it_is_back(shop_on, dialect,
         getattr(proxy, fault)()
         assert_down(source)
         proxy.restore()
-        assert source.look("item", ["1"]).ids == ["1"]
+        assert source.load("item", ["1"]).ids == ["1"]
 
 
 @pytest.mark.parametrize("dialect", SERVERS)
@@ -67,7 +67,7 @@ def test_a_restart_costs_one_outage_however_many_connections_were_idle(shop_on, 
         proxy.restore()
         assert_down(source)
         with source.database.connect(), source.database.connect():
-            assert source.look("item", ["1"]).ids == ["1"]
+            assert source.load("item", ["1"]).ids == ["1"]
 
 
 @pytest.mark.parametrize("dialect", SERVERS)
@@ -77,13 +77,13 @@ def test_a_locked_table_pauses_only_its_type(shop_on, dialect):
     source.shape("item")
     shop.run("BEGIN", "LOCK TABLE item" + (" WRITE" if dialect == "mariadb" else ""))
     with pytest.raises(TypeOutage):
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     shop.run("UNLOCK TABLES" if dialect == "mariadb" else "ROLLBACK")
     # Looks do not wait for the lock again, and so hold up other types, until a refresh has found it gone.
     with pytest.raises(TypeOutage):
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     source.shape("item", refresh=True)
-    assert source.look("item", ["1"]).ids == ["1"]
+    assert source.load("item", ["1"]).ids == ["1"]
 
 
 def test_a_sqlite_query_that_never_ends_is_stopped(shop_on):
@@ -91,9 +91,9 @@ def test_a_sqlite_query_that_never_ends_is_stopped(shop_on):
     shop = stock(shop_on("sqlite"))
     source = shop.source(timeout_ms=100, query=f"SELECT id, ({endless}) AS x FROM item", key="id")
     with pytest.raises(TypeOutage, match="timeout_ms"):
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     source.shape("item", refresh=True)
-    assert source.look("item", ["2"]).absent == ["2"]
+    assert source.load("item", ["2"]).absent == ["2"]
 
 
 def test_a_sqlite_file_that_is_missing_locked_and_then_replaced(shop_on, tmp_path):
@@ -111,11 +111,11 @@ def test_a_sqlite_file_that_is_missing_locked_and_then_replaced(shop_on, tmp_pat
     with closing(sqlite3.connect(path)) as writer:
         writer.execute("BEGIN EXCLUSIVE")
         assert_down(source, "locked")
-    assert source.look("item", ["1", "2"]).ids == ["1"]
+    assert source.load("item", ["1", "2"]).ids == ["1"]
 
     write(tmp_path / "restored.db", 2)
     (tmp_path / "restored.db").replace(path)
-    assert source.look("item", ["1", "2"]).ids == ["2"]
+    assert source.load("item", ["1", "2"]).ids == ["2"]
 
 
 def test_a_transaction_is_all_or_nothing(shop):
@@ -129,4 +129,4 @@ def test_a_transaction_is_all_or_nothing(shop):
             raise KeyError
         with database.transaction() as connection:
             connection.exec_driver_sql("INSERT INTO item VALUES (4)")
-    assert shop.source().scan("item", None, 9).look.ids == ["1", "4"]
+    assert shop.source().scan("item", None, 9).loaded.ids == ["1", "4"]

@@ -61,8 +61,8 @@ def test_each_mistake_gets_one_line_that_names_it(shop):
 
 
 def test_the_key_is_always_kept_and_the_version_always_read(shop):
-    look = stock(shop).source(columns=["name"], version="revision").look("item", ["1"])
-    assert (look.documents, look.versions) == (['{"id":1,"name":"pen"}'], [4])
+    loaded = stock(shop).source(columns=["name"], version="revision").load("item", ["1"])
+    assert (loaded.documents, loaded.versions) == (['{"id":1,"name":"pen"}'], [4])
     assert list(shop.source(exclude=["id", "password"]).shape("item").fields) == ["id", "name", "revision"]
 
 
@@ -96,9 +96,9 @@ def test_a_column_added_and_another_dropped_are_followed(shop, relation):
     assert source.shape("item") is before
     assert source.shape("item", refresh=True).fingerprint != before.fingerprint
     shop.run("ALTER TABLE item DROP COLUMN password")
-    look = source.look("item", ["1"])
-    assert objects(look) == {"1": {"id": 1, "name": "pen", "revision": 4, "size": 7}}
-    assert look.shape is source.shape("item")
+    loaded = source.load("item", ["1"])
+    assert objects(loaded) == {"1": {"id": 1, "name": "pen", "revision": 4, "size": 7}}
+    assert loaded.shape is source.shape("item")
     shop.run("ALTER TABLE item DROP COLUMN name")
     assert scan_all(source, 9)[0] == {"1": {"id": 1, "revision": 4, "size": 7}}
 
@@ -107,9 +107,9 @@ def test_a_column_that_changes_its_type_under_a_busy_source_is_followed(shop_on)
     shop = stock(shop_on("postgresql"))
     source = shop.source()
     for _ in range(10):
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     shop.run("ALTER TABLE item ALTER revision TYPE numeric(5,1), ALTER id TYPE text")
-    assert objects(source.look("item", ["1"]))["1"].items() >= {"id": "1", "revision": "4.0"}.items()
+    assert objects(source.load("item", ["1"]))["1"].items() >= {"id": "1", "revision": "4.0"}.items()
 
 
 @pytest.mark.parametrize("settings", [{"columns": ["revision"]}, {"version": "revision"}, {"indexes": ["revision"]}])
@@ -118,9 +118,9 @@ def test_a_dropped_column_that_the_settings_name_pauses_the_type_until_it_is_bac
     source.shape("item")
     shop.run("ALTER TABLE item DROP COLUMN revision")
     with pytest.raises(TypeOutage, match="names column revision"):
-        source.look("item", ["1"])
+        source.load("item", ["1"])
     shop.run("ALTER TABLE item ADD COLUMN revision INTEGER")
-    assert source.look("item", ["1"]).ids == ["1"]
+    assert source.load("item", ["1"]).ids == ["1"]
 
 
 def test_a_renamed_secret_pauses_the_type(shop):
@@ -135,7 +135,7 @@ def test_a_dropped_table_is_an_outage_and_not_a_mass_delete(shop):
     source = stock(shop).source()
     source.shape("item")
     shop.run("DROP TABLE item")
-    for read in (source.look, source.present):
+    for read in (source.loaded, source.present):
         with pytest.raises(TypeOutage, match="no table item"):
             read("item", ["1"])
 
@@ -160,7 +160,7 @@ def test_a_view_in_another_schema(shop_on):
     shop = stock(shop_on("postgresql"))
     shop.run('CREATE SCHEMA "Sales"', 'CREATE VIEW "Sales"."Item" AS SELECT id, name FROM item')
     source = shop.source(table="Item", schema="Sales", key="id")
-    assert (objects(source.look("item", ["1"])), source.count("item")) == ({"1": {"id": 1, "name": "pen"}}, 1)
+    assert (objects(source.load("item", ["1"])), source.count("item")) == ({"1": {"id": 1, "name": "pen"}}, 1)
 
 
 @pytest.mark.parametrize("dialect", ["postgresql", "mariadb"])
@@ -173,7 +173,7 @@ def test_grants_on_single_columns_are_enough_and_a_revoked_one_pauses_the_type(s
     source = shop.source(url, exclude="password")
 
     expected = {"1": {"id": 1, "name": "pen", "revision": 4, "extra": [1]}}
-    assert objects(source.look("item", ["1"])) == scan_all(source, 9)[0] == expected
+    assert objects(source.load("item", ["1"])) == scan_all(source, 9)[0] == expected
     assert source.count("item") == 1
     with pytest.raises(TypeOutage, match="`exclude` names column nmae"):
         shop.source(url, exclude=["password", "nmae"]).shape("item")
@@ -181,4 +181,4 @@ def test_grants_on_single_columns_are_enough_and_a_revoked_one_pauses_the_type(s
         shop.source(url, table="line", key="item_id", exclude="other").shape("item")
     shop.run(f"REVOKE SELECT (id, name, revision, extra) ON item FROM {user}")
     with pytest.raises(TypeOutage, match=r"(?i)grant SELECT"):
-        source.look("item", ["1"])
+        source.load("item", ["1"])

@@ -120,7 +120,7 @@ VALUES = {
 
 @pytest.mark.parametrize("relation", [{}, {"query": "SELECT * FROM item", "key": "id"}], ids=["table", "query"])
 @pytest.mark.parametrize("dialect", VALUES)
-def test_every_encoding_is_exact_and_the_same_in_a_look_and_a_scan(shop_on, dialect, relation):
+def test_every_encoding_is_exact_and_the_same_in_a_load_and_a_scan(shop_on, dialect, relation):
     shop = shop_on(dialect)
     if dialect == "postgresql":
         shop.run("CREATE TYPE mood AS ENUM ('calm')", "CREATE DOMAIN price AS numeric(10,2)")
@@ -136,9 +136,9 @@ def test_every_encoding_is_exact_and_the_same_in_a_look_and_a_scan(shop_on, dial
     ]
     source = shop.source(**relation)
 
-    assert source.look("item", ["1"]).documents[0].split(',"c') == documents[0].split(',"c')
-    assert source.look("item", ["2"]).documents == documents[1:]
-    assert source.scan("item", None, 9).look.documents == documents
+    assert source.load("item", ["1"]).documents[0].split(',"c') == documents[0].split(',"c')
+    assert source.load("item", ["2"]).documents == documents[1:]
+    assert source.scan("item", None, 9).loaded.documents == documents
 
 
 def test_a_sqlite_value_is_written_the_same_whatever_its_neighbours(shop_on):
@@ -148,9 +148,9 @@ def test_a_sqlite_value_is_written_the_same_whatever_its_neighbours(shop_on):
     shop.run(f"CREATE TABLE item (id INTEGER PRIMARY KEY, {', '.join(f'c{n} {t}' for n, t in enumerate(types))})")
     shop.run(*(f"INSERT INTO item VALUES ({n}{f', {value}' * len(types)})" for n, value in enumerate(literals)))
     source = shop.source()
-    one_by_one = [source.look("item", [str(n)]).documents[0] for n in range(len(literals))]
+    one_by_one = [source.load("item", [str(n)]).documents[0] for n in range(len(literals))]
 
-    assert source.scan("item", None, 99).look.documents == one_by_one
+    assert source.scan("item", None, 99).loaded.documents == one_by_one
 
 
 @pytest.mark.parametrize("dialect", ["postgresql", "mariadb"])
@@ -168,7 +168,7 @@ def test_a_source_in_shanghai_keeps_the_instant_and_leaves_a_naive_time_alone(sh
     source = shop.source(make_url(shop.url).update_query_dict(session).render_as_string(hide_password=False))
 
     expected = '{"id":1,"aware":"2024-01-31T23:59:00.123456+00:00","naive":"2024-02-01T07:59:00.123456"}'
-    assert source.look("item", ["1"]).documents == source.scan("item", None, 9).look.documents == [expected]
+    assert source.load("item", ["1"]).documents == source.scan("item", None, 9).loaded.documents == [expected]
     assert list(source.shape("item").fields.values()) == [Kind.INTEGER, Kind.TIMESTAMPTZ, Kind.TIMESTAMP]
 
 
@@ -177,9 +177,9 @@ def test_all_of_chinook(chinook):
     with closing(Source(settings, {})) as source:
         types = {table.name: TypeSettings(table=table.name) for table in source.tables()}
     with closing(Source(settings, types)) as source:
-        scans = {name: source.scan(name, None, 10_000).look for name in types}
+        scans = {name: source.scan(name, None, 10_000).loaded for name in types}
         for name, scan in scans.items():
-            assert sorted(source.look(name, scan.ids).documents) == sorted(scan.documents)
+            assert sorted(source.load(name, scan.ids).documents) == sorted(scan.documents)
     with closing(sqlite3.connect(chinook)) as plain:
         expected = plain.execute(
             "SELECT printf('%.2f', Total), strftime('%Y-%m-%dT%H:%M:%S', InvoiceDate) FROM Invoice ORDER BY InvoiceId"

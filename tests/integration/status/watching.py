@@ -1,4 +1,4 @@
-"""How an operator looks at a system: `restock status` from another machine, /status, and /metrics."""
+"""How an operator loads of a system: `restock status` from another machine, /status, and /metrics."""
 
 import json
 import threading
@@ -37,13 +37,13 @@ def causes(report):
 def status_when(machine, condition, timeout=60):
     reports = []
 
-    def look():
-        # Each look is a process, so they are spaced out.
+    def ask():
+        # Each call is a process, so they are spaced out.
         time.sleep(0.5 if reports else 0)
         reports.append(status(machine))
         return condition(reports[-1])
 
-    eventually(look, timeout, lambda: json.dumps(reports[-1], indent=1))
+    eventually(ask, timeout, lambda: json.dumps(reports[-1], indent=1))
     return reports[-1]
 
 

@@ -53,7 +53,7 @@ def test_the_next_worker_to_get_the_lock_sees_what_the_last_one_wrote(mariadb_ur
     with closing(open_store(mariadb_url)) as first, closing(open_store(mariadb_url)) as second:
 
         @event.listens_for(first.database.engine, "after_cursor_execute", named=True)
-        def look_once_the_lock_is_free(statement, **_):
+        def load_once_the_lock_is_free(statement, **_):
             if "RELEASE_LOCK" in statement:
                 seen.append(second.replica.identity())
 

@@ -5,16 +5,16 @@ from msgspec.structs import replace
 
 from schemas.errors import Conflict
 from schemas.messages import Origin, Outbound, RetryMessage
-from schemas.waiting import Change, Entry, Refresh, Scan, Waiting
+from schemas.waiting import Checkpoint, ExpectedChange, Refresh, Scan, Waiting
 
 
 def waiting(id_, state="looking", due_at=100, **fields):
-    return replace(Waiting("item", id_, Change("create"), state, 0, due_at, 3), **fields)
+    return replace(Waiting("item", id_, ExpectedChange("create"), state, 0, due_at, 3), **fields)
 
 
 def note(store, partition=0, position=4, **fields):
-    entry = Entry(partition, position, {"topic/0": 9}, **fields)
-    store.partitions.commit(store.partitions.state(partition).stamps, [], entry)
+    checkpoint = Checkpoint(partition, position, {"topic/0": 9}, **fields)
+    store.partitions.commit(store.partitions.state(partition).fences, [], checkpoint)
 
 
 def states(store, *ids):
@@ -23,7 +23,20 @@ def states(store, *ids):
 
 def test_one_transaction_notes_the_position_and_every_field_of_a_waiting_change(store):
     one = Waiting(
-        "item", "Key", Change("update", 2**62, True), "parked", 1, 2**41, 3, Origin("t", 4, 2**40), 5, 6, 7, 8, 9, "🙂"
+        "item",
+        "Key",
+        ExpectedChange("update", 2**62, True),
+        "parked",
+        1,
+        2**41,
+        3,
+        Origin("t", 4, 2**40),
+        5,
+        6,
+        7,
+        8,
+        9,
+        "🙂",
     )
     note(store, waiting=[one, waiting("key", lettered=True)])
 
@@ -58,7 +71,7 @@ def test_an_alarm_wakes_only_its_own_round_and_lets_a_turn_in_flight_go_on(store
     store.waiting.wake([RetryMessage("default", 0, "item", ["1", "2", "3", "4"], 1, 0, 50, "")], 50)
 
     assert states(store, "1", "2", "3", "4") == {"1": "looking", "2": "parked", "3": "watched"}
-    assert store.partitions.stamps()[0] == in_flight.stamp
+    assert store.partitions.fences()[0] == in_flight.fence
 
 
 def test_only_dead_letters_are_replayed_or_discarded(store):
@@ -72,34 +85,34 @@ def test_only_dead_letters_are_replayed_or_discarded(store):
 
     assert store.waiting.of("item", ["1", "2"]) == [waiting("1", due_at=50, attempts=11, lettered=True)]
     assert states(store, "3") == {"3": "parked"}
-    assert list(store.errands.outbound(1, 10).values()) == [closing]
+    assert list(store.pending.outbound(1, 10).values()) == [closing]
 
 
-def test_errands_stay_in_order_until_they_are_crossed_off(store):
-    errands = store.errands
+def test_pending_work_stay_in_order_until_they_are_crossed_off(store):
+    pending = store.pending
     owed = [Outbound("retry", b"\0", b"\xff" * 100_000), Outbound("dead-letters", b"key", None)]
     note(store, outbound=owed, refreshes=[Refresh(1, "item", "b"), Refresh(1, "item", "a")])
-    assert list(errands.outbound(0, 10).values()) == owed
-    errands.mark_sent(list(errands.outbound(0, 1)))
-    assert list(errands.outbound(0, 10).values()) == owed[1:]
+    assert list(pending.outbound(0, 10).values()) == owed
+    pending.mark_sent(list(pending.outbound(0, 1)))
+    assert list(pending.outbound(0, 10).values()) == owed[1:]
 
-    taken = errands.refreshes(1, 10)
+    taken = pending.refreshes(1, 10)
     assert list(taken.values()) == [("item", "b"), ("item", "a")]
-    errands.order(refresh=[Refresh(1, "item", "a")])
+    pending.order(refresh=[Refresh(1, "item", "a")])
     note(store, 1, refreshes_done=list(taken))
-    assert list(errands.refreshes(1, 10).values()) == [("item", "a")]
+    assert list(pending.refreshes(1, 10).values()) == [("item", "a")]
 
 
 def test_a_scan_that_is_ordered_during_another_is_not_finished_with_it(store):
-    errands = store.errands
-    errands.order(scan=[Scan("item", "first", 1), Scan("item", "second", 2), Scan("item", "future", 99)])
-    [due] = errands.due_scans(10)
-    errands.note_progress(due.serials[0], "halfway")
-    assert errands.due_scans(10) == [replace(due, resume_at="halfway")]
+    pending = store.pending
+    pending.order(scan=[Scan("item", "first", 1), Scan("item", "second", 2), Scan("item", "future", 99)])
+    [due] = pending.due_scans(10)
+    pending.note_progress(due.serials[0], "halfway")
+    assert pending.due_scans(10) == [replace(due, resume_at="halfway")]
 
-    errands.order(scan=[Scan("item", "meanwhile", 3)])
-    errands.finish_scan(due.serials)
-    assert [(one.reason, one.resume_at, len(one.serials)) for one in errands.due_scans(10)] == [("meanwhile", None, 1)]
+    pending.order(scan=[Scan("item", "meanwhile", 3)])
+    pending.finish_scan(due.serials)
+    assert [(one.reason, one.resume_at, len(one.serials)) for one in pending.due_scans(10)] == [("meanwhile", None, 1)]
 
 
 @pytest.mark.parametrize(
@@ -118,9 +131,9 @@ def test_following_other_topics_moves_what_waits_and_orders_a_repair(store, topi
     assert store.replica.identity() == replace(old, **topics)
     assert [state.position for _, state in sorted(store.partitions.states().items())] == positions
     assert store.waiting.due(last, 100, 10) == [waiting("1", batch_offset=-1)]
-    assert list(store.errands.outbound(0, 10).values()) == [record]
-    assert [due.reason for due in store.errands.due_scans(0)] == ["the topics changed"]
+    assert list(store.pending.outbound(0, 10).values()) == [record]
+    assert [due.reason for due in store.pending.due_scans(0)] == ["the topics changed"]
     with pytest.raises(Conflict):
-        store.partitions.commit(in_flight.stamps, [])
+        store.partitions.commit(in_flight.fences, [])
     with pytest.raises(Conflict):
         store.replica.follow_topics(*follow)

@@ -13,7 +13,7 @@ from db.settings import StoreSettings, TypeSettings
 from db.store import Store
 from db.store.views.plan import run
 from schemas.errors import Conflict, Outage, Refused
-from schemas.objects import Kind, Look, Shape
+from schemas.objects import Kind, LoadResult, Shape
 from tests.support.harness import Sql
 from tests.support.waiting import eventually
 
@@ -52,8 +52,8 @@ class Things:
             json.dumps({"id": n} | one, ensure_ascii=False, separators=(",", ":"))
             for n, one in zip(ids, documents, strict=True)
         ]
-        look = Look(self.shape, list(map(str, ids)), [None] * len(ids), texts)
-        self.store.partitions.commit(self.store.partitions.stamps(), [look])
+        loaded = LoadResult(self.shape, list(map(str, ids)), [None] * len(ids), texts)
+        self.store.partitions.commit(self.store.partitions.fences(), [loaded])
 
     def find(self, values, after=None, limit=100):
         return self.store.views.find(self.held.built, values, after, limit)

@@ -7,12 +7,12 @@ from playwright.sync_api import expect
 
 from tests.support.servers import Proxy
 
-IMPATIENT = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
+SHORT_RETRIES = {"load": {"attempts": 1}, "retry": {"attempts": 0}}
 SCRIPT = "<script>window.ran = true</script><img src=x onerror='window.ran = true'>"
 
 
 def test_an_operator_reads_the_finding_resolves_the_dead_letters_and_changes_a_setting(system, open_page):
-    replica = system.replica(http={"token": "sesame"}, **IMPATIENT)
+    replica = system.replica(http={"token": "sesame"}, **SHORT_RETRIES)
     worker = replica.start()
     replica.cancel_second_scan()
     system.announce(*({"id": id_, "op": "create"} for id_ in (1, 2, 3)))
