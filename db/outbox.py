@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 
 from db.database import Database
 from schemas.limits import MAX_ID_CHARS
@@ -29,11 +29,6 @@ _NOW_MS = {
     "postgresql": "(date_part('epoch', clock_timestamp()) * 1000)::bigint",
     "mysql": "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
     "sqlite": "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
-}
-_EXISTS = {
-    "postgresql": f"SELECT 1 WHERE to_regclass('{TABLE}') IS NOT NULL",
-    "mysql": (f"SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{TABLE}'"),
-    "sqlite": f"SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = '{TABLE}'",
 }
 _SERIAL = {
     "postgresql": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
@@ -81,7 +76,8 @@ class Outbox:
         self._by_seq = f"{TABLE} FORCE INDEX (PRIMARY)" if self._dialect == "mysql" else TABLE
 
     def exists(self) -> bool:
-        return bool(self._read(_EXISTS[self._dialect]))
+        with self._database.connect() as connection:
+            return inspect(connection).has_table(TABLE)
 
     def take(self, limit: int) -> list[OutboxRow]:
         """Lease the oldest committed rows that no relay holds. With none, this is one small read."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from db.database import Database
+from db.names import quote
 from db.outbox import TABLE
 
 PREFIX = "restock_capture_"
@@ -67,7 +68,7 @@ def part_name(table: TableName, event: str, definition: str) -> str:
 class CaptureDialect(ABC):
     """One database's catalogue and trigger syntax."""
 
-    quote_mark = '"'
+    quote = staticmethod(quote)
     # Run before each step.
     preamble: Step = ()
 
@@ -100,10 +101,6 @@ class CaptureDialect(ABC):
     def script(self, steps: Sequence[Step]) -> str:
         """The steps as a file for the database's own command-line client."""
         return "\n\n".join("\n".join(f"{statement};" for statement in step) for step in steps)
-
-    def quote(self, *names: str) -> str:
-        mark = self.quote_mark
-        return ".".join(mark + name.replace(mark, mark * 2) + mark for name in names)
 
     def _read(self, sql: str, *parameters: object) -> Sequence[Any]:
         with self._database.connect() as connection:

@@ -5,11 +5,12 @@ from functools import cached_property
 
 from db.capture.ids import mysql_id
 from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
+from db.names import quote_mysql
 from db.outbox import TABLE
 
 
 class MysqlCapture(CaptureDialect):
-    quote_mark = "`"
+    quote = staticmethod(quote_mysql)
     # While DDL waits for a table, every later statement on that table waits behind it.
     preamble = ("SET SESSION lock_wait_timeout = 2",)
 

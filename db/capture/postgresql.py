@@ -49,7 +49,7 @@ class PostgresqlCapture(CaptureDialect):
     def find_table(self, schema: str | None, name: str) -> TableName | None:
         found = self._read(
             f"SELECT n.nspname, c.relname FROM {_CLASSES} WHERE c.oid = to_regclass(%s) AND c.relkind IN ('r', 'p')",
-            self.quote(schema, name) if schema else self.quote(name),
+            self.quote(schema or None, name),
         )
         return TableName(*found[0]) if found else None
 

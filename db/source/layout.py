@@ -146,7 +146,7 @@ def _find(session: Session, settings: Rows) -> tuple[str, Table]:
             f"the source has no table {name} that this user can see.{hint} "
             "Correct `table` or `schema`, or grant SELECT on it."
         )
-    return session.qualified(settings.schema_name, settings.table), table
+    return session.quote(settings.schema_name or None, settings.table), table
 
 
 def _read_child(session: Session, name: str, settings: TypeSettings, parent: Relation) -> Child:

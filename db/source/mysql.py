@@ -10,6 +10,7 @@ from typing import Any
 import pymysql
 from pymysql.constants import ER, FIELD_TYPE, FLAG
 
+from db.names import quote_mysql
 from db.source.session import Column, Row, Session, Table
 from db.source.values import each, embed_json
 from schemas.objects import Kind
@@ -56,9 +57,7 @@ _BY_CODE = {
 
 
 class MysqlSession(Session):
-    @staticmethod
-    def quote(name: str) -> str:
-        return "`" + name.replace("`", "``") + "`"
+    quote = staticmethod(quote_mysql)
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         with self.raw.cursor() as cursor:

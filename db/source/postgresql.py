@@ -90,7 +90,7 @@ class PostgresqlSession(Session):
         return sorted(name for (name,) in self.fetch(_TABLE_NAMES, [schema, "rpvmf" if views else "rp"]))
 
     def table(self, schema: str | None, name: str) -> Table | None:
-        rows = self.fetch(_TABLE, [self.qualified(schema, name)])
+        rows = self.fetch(_TABLE, [self.quote(schema or None, name)])
         key = sorted((place, column) for column, place in rows if place)
         return Table(tuple(row[0] for row in rows), tuple(column for _, column in key)) if rows else None
 
@@ -126,7 +126,7 @@ class PostgresqlSession(Session):
 
     def estimate(self, schema: str | None, name: str) -> int | None:
         sql = "SELECT reltuples::int8 FROM pg_class WHERE oid = to_regclass($1)"
-        return next((rows for (rows,) in self.fetch(sql, [self.qualified(schema, name)])), None)
+        return next((rows for (rows,) in self.fetch(sql, [self.quote(schema or None, name)])), None)
 
     def _execute(self, sql: str, params: Sequence[Any] = ()) -> RawCursor[Row]:
         return RawCursor(self.raw).execute(sql.encode(), params)

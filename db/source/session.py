@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from db.names import quote
 from schemas.objects import Kind
 
 Row = tuple[Any, ...]
@@ -53,19 +54,13 @@ class Session(ABC):
 
     # A column can hold values of other types than its own.
     dynamic: ClassVar[bool] = False
+    quote = staticmethod(quote)
 
     def __init__(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:
         self.raw = raw
         self.timeout_ms = timeout_ms
         # Lives as long as the connection.
         self.notes = notes
-
-    @staticmethod
-    def quote(name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
-    def qualified(self, schema: str | None, name: str) -> str:
-        return f"{self.quote(schema)}.{self.quote(name)}" if schema else self.quote(name)
 
     def ref(self, name: str, alias: str = "t") -> str:
         return f"{alias}.{self.quote(name)}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from sqlalchemy import Connection
 
+from db.names import quote_mysql
 from db.store.views.plan import (
     ID_COLUMN,
     IDLE_SECONDS,
@@ -68,7 +69,7 @@ class MysqlViews(ViewDialect):
         for name, field in plan.columns().items():
             indexed = field in plan.indexed
             value = self._column(plan, field) if indexed else self.value("document", field, plan.fields[field])
-            selected.append(f"{value} AS {_quoted(name)}")
+            selected.append(f"{value} AS {quote_mysql(name)}")
         run(
             connection,
             f"CREATE OR REPLACE ALGORITHM = MERGE VIEW {plan.view} AS SELECT {', '.join(selected)}"
@@ -156,8 +157,8 @@ def _existing(connection: Connection, type_name: str) -> tuple[set[str], set[str
 
 
 def _drop(connection: Connection, columns: set[str], indexes: set[str]) -> None:
-    _alter(connection, [f"DROP INDEX {_quoted(name)}" for name in indexes])
-    _alter(connection, [f"DROP COLUMN {_quoted(name)}" for name in columns])
+    _alter(connection, [f"DROP INDEX {quote_mysql(name)}" for name in indexes])
+    _alter(connection, [f"DROP COLUMN {quote_mysql(name)}" for name in columns])
 
 
 def _alter(connection: Connection, changes: Sequence[str]) -> None:
@@ -167,7 +168,3 @@ def _alter(connection: Connection, changes: Sequence[str]) -> None:
 
 def _literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
-
-
-def _quoted(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"

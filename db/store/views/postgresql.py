@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
+from db.names import quote
 from db.store.views.plan import (
     ID_COLUMN,
     IDLE_SECONDS,
@@ -79,7 +80,7 @@ class PostgresqlViews(ViewDialect):
                 )
         self._replace_view(connection, plan)
         for name in existing.keys() - wanted:
-            run(connection, f"DROP INDEX CONCURRENTLY {_quoted(name)}")
+            run(connection, f"DROP INDEX CONCURRENTLY {quote(name)}")
 
     def drop(self, connection: Connection, type_name: str) -> None:
         view = view_name(type_name)
@@ -87,7 +88,7 @@ class PostgresqlViews(ViewDialect):
             raise Refused(f"{view} is used by {', '.join(dependents)}. Drop that first.")
         run(connection, f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'; DROP VIEW IF EXISTS {view}")
         for name in _existing_indexes(connection, type_name):
-            run(connection, f"DROP INDEX CONCURRENTLY {_quoted(name)}")
+            run(connection, f"DROP INDEX CONCURRENTLY {quote(name)}")
 
     def value(self, document: str, field: str, kind: Kind) -> str:
         text = f"({document}::jsonb ->> {_literal(field)})"
@@ -148,7 +149,7 @@ class PostgresqlViews(ViewDialect):
         for name, (field, kind) in columns.items():
             known = field in plan.fields
             value = self.value("document", field, kind) if known else f"NULL::{_TYPES.get(kind, 'text')}"
-            selected.append(f"{value} AS {_quoted(name)}")
+            selected.append(f"{value} AS {quote(name)}")
         create = (
             f"CREATE OR REPLACE VIEW {plan.view} AS SELECT {', '.join(selected)}"
             f" FROM restock_objects WHERE type = '{plan.type}'"
@@ -177,7 +178,7 @@ def _keeping(
         field, kind = wanted.get(name) or wanted.get(re.sub(r" \(old \d+\)$", "", name)) or ("", Kind.TEXT)
         if name in wanted and _TYPES.get(kind, "text") != type_name:
             retired = fitted(name, f" (old {position})")
-            renames.append(f"ALTER VIEW {view} RENAME COLUMN {_quoted(name)} TO {_quoted(retired)}")
+            renames.append(f"ALTER VIEW {view} RENAME COLUMN {quote(name)} TO {quote(retired)}")
             name = retired
         columns[name] = (field, _KINDS.get(type_name, Kind.TEXT))
     return renames, columns | {name: column for name, column in wanted.items() if name not in columns}
@@ -217,7 +218,3 @@ def _grants(connection: Connection, view: str) -> list[str]:
 
 def _literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from sqlalchemy import Connection
 
+from db.names import quote
 from db.store.views.plan import ID_COLUMN, Index, ViewDialect, ViewPlan, name_for, prefix_of, run, view_name
 from schemas.objects import Kind
 
@@ -18,7 +19,7 @@ class SqliteViews(ViewDialect):
         for name, definition in wanted.items():
             run(connection, f"CREATE INDEX IF NOT EXISTS {name} ON restock_objects {definition}")
         columns = [f"id AS {ID_COLUMN}"]
-        columns += [f"{self._own(plan, field)} AS {_quoted(name)}" for name, field in plan.columns().items()]
+        columns += [f"{self._own(plan, field)} AS {quote(name)}" for name, field in plan.columns().items()]
         run(connection, f"DROP VIEW IF EXISTS {plan.view}")
         run(
             connection,
@@ -69,12 +70,8 @@ class SqliteViews(ViewDialect):
     def _drop_indexes(self, connection: Connection, type_name: str, keep: Sequence[str]) -> None:
         for (name,) in run(connection, "SELECT name FROM sqlite_master WHERE type = 'index'"):
             if name.startswith(prefix_of(type_name)) and name not in keep:
-                run(connection, f"DROP INDEX {_quoted(name)}")
+                run(connection, f"DROP INDEX {quote(name)}")
 
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

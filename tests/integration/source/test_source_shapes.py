@@ -135,7 +135,7 @@ def test_a_dropped_table_is_an_outage_and_not_a_mass_delete(shop):
     source = stock(shop).source()
     source.shape("item")
     shop.run("DROP TABLE item")
-    for read in (source.loaded, source.present):
+    for read in (source.load, source.present):
         with pytest.raises(TypeOutage, match="no table item"):
             read("item", ["1"])
 
