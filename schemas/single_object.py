@@ -72,7 +72,8 @@ class Codec(Generic[M]):
             checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
             verdict = checker.get_compatibility(self.reference, reference)
             plain: Any = reference.to_json()
-            writer = fastavro.parse_schema(plain)
+            # The canonical form has no logical types, whose conversion can fail on a value that Avro allows.
+            writer = fastavro.parse_schema(msgspec.json.decode(to_parsing_canonical_form(plain)))
         except Unreadable:
             raise
         # Both libraries let TypeError, KeyError and the like escape from a malformed schema.
@@ -107,7 +108,9 @@ class Codec(Generic[M]):
     def _read(self, body: bytes, writer: Any = None) -> M:
         try:
             stream = BytesIO(body)
-            fields = fastavro.schemaless_reader(stream, writer or self.schema)
+            # Another writer's body is only measured here, so the text of a field that we lack may be anything.
+            errors = "strict" if writer is None else "ignore"
+            fields = fastavro.schemaless_reader(stream, writer or self.schema, handle_unicode_errors=errors)
             if stream.tell() != len(body):
                 raise ValueError("there are bytes after its end")
             # Only now that the body is known to be whole: fastavro skips the fields that we lack
