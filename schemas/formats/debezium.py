@@ -1,6 +1,5 @@
 """Debezium's JSON change events. Only the table, the operation and the keys are used."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -9,6 +8,7 @@ from msgspec import Raw, Struct
 from schemas.errors import Unreadable
 from schemas.formats.checks import MAX_VERSION, MIN_VERSION, normalise
 from schemas.formats.debezium_keys import PLACEHOLDERS, Row, read_schema
+from schemas.formats.debezium_routes import Router, Target
 from schemas.formats.known import KnownType
 from schemas.keys import join_id
 from schemas.messages import CacheMessage, Op
@@ -31,17 +31,6 @@ class _Event(Struct):
     after: dict[str, Raw] | None = None
 
 
-class _Target(Struct):
-    """A type whose objects change with a table, and the table's columns that name the object."""
-
-    type: str
-    schema: str | None
-    # None leaves it to the record key.
-    columns: tuple[str, ...] | None
-    version: str | None = None
-    child: bool = False
-
-
 class _Untold(Exception):
     """The event does not say which object changed."""
 
@@ -51,16 +40,9 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class DebeziumReader:
-    def __init__(self, types: Mapping[str, KnownType]) -> None:
+    def __init__(self, types: Mapping[str, KnownType], router: Router) -> None:
         self._types = types
-        by_table = defaultdict(list)
-        for name, known in types.items():
-            if known.table:
-                by_table[known.table.lower()].append(_Target(name, known.schema, known.key, known.version))
-            for child in known.children:
-                if child.table:
-                    by_table[child.table.lower()].append(_Target(name, child.schema, child.on, child=True))
-        self._by_table = dict(by_table)
+        self._router = router
 
     def event(self, key: bytes | None, value: bytes) -> list[CacheMessage] | None:
         """The changes in an event, or None if the value is not one of Debezium's."""
@@ -95,16 +77,11 @@ class DebeziumReader:
                 return []
             return [
                 normalise(CacheMessage(target.type, "refresh", [found], [], True), self._types)
-                for target in self._targets(schema, table)
-                if _holds(row, target.columns) and (found := _id(row, target.columns or list(row.values)))
+                for target in self._router.route(schema, table).targets
+                if _holds(row, target.columns) and (found := _id(_typed(row, target), target.columns or [*row.values]))
             ]
         except (Unreadable, _Untold, *_NOT_JSON):
             return []
-
-    def _targets(self, schema: str, table: str) -> list[_Target]:
-        # We cannot know the source's default schema, and a needless load does no harm.
-        targets = self._by_table.get(table.lower(), [])
-        return [each for each in targets if each.schema is None or each.schema.lower() == schema.lower()]
 
     def _changes(self, event: _Event, schema: bytes, key: Row | None) -> list[CacheMessage]:
         if event.op == _LOGICAL_MESSAGE:
@@ -113,27 +90,47 @@ class DebeziumReader:
             raise ValueError(f"its op is {event.op[:16]!r}")
         # MySQL has no level between the database and the table.
         place, table = event.source.schema or event.source.db or "", event.source.table or ""
-        targets = self._targets(place, table)
-        if not targets:
-            raise Unreadable(
-                f"unknown type: no type reads the table {f'{place}.{table}'[:200]!r}; add one under [types] "
-                "in restock.toml, or take the table out of the connector's table.include.list"
-            )
+        route = self._router.route(place, table)
+        try:
+            if not route.targets:
+                raise Unreadable(
+                    f"unknown type: no type reads the table {f'{place}.{table}'[:200]!r}; add one under [types] "
+                    "in restock.toml, or take the table out of the connector's table.include.list"
+                    + ("" if self._router.has_source else "; if it is a partition, give the batcher source.url")
+                )
+            messages = self._messages(route.targets, event, schema, key)
+        except Unreadable:
+            route.require_catalogue()
+            raise
+        if route.outage and not event.source.schema and any(map(_may_be_unsigned, messages)):
+            route.require_catalogue()
+        return messages
+
+    def _messages(self, targets: Sequence[Target], event: _Event, schema: bytes, key: Row | None) -> list[CacheMessage]:
         columns = read_schema(schema)[1] if schema else {}
         before, after = (Row(row, columns) if row else None for row in (event.before, event.after))
-        claimed = any(target.schema for target in targets)
+        claimed = any(target.certain for target in targets)
         messages = []
         for target in targets:
+            rows = (row and _typed(row, target) for row in (key, before, after))
             try:
-                changes = _changes_to(target, _OPS[event.op], key, before, after)
+                changes = _changes_to(target, _OPS[event.op], *rows)
                 messages += [normalise(change, self._types) for change in changes]
             except _Untold:
                 messages.append(CacheMessage(target.type, "resync", committed=True))
             except Unreadable:
                 # Another type names this very schema, so this one's table is a namesake elsewhere.
-                if target.schema or not claimed:
+                if target.certain or not claimed:
                     raise
         return messages
+
+
+def _typed(row: Row, target: Target) -> Row:
+    return Row(row.values, row.schemas, target.unsigned) if target.unsigned else row
+
+
+def _may_be_unsigned(message: CacheMessage) -> bool:
+    return any(one.startswith("-") or '"-' in one for one in message.ids)
 
 
 def _unwrap(value: bytes) -> tuple[bytes, bytes | Raw, dict[str, Raw] | None]:
@@ -163,7 +160,7 @@ def _read_key(key: bytes | None) -> tuple[str, Row | None]:
     return name, Row(fields, columns) if fields else None
 
 
-def _changes_to(target: _Target, op: Op, key: Row | None, before: Row | None, after: Row | None) -> list[CacheMessage]:
+def _changes_to(target: Target, op: Op, key: Row | None, before: Row | None, after: Row | None) -> list[CacheMessage]:
     if op == "resync":
         return [CacheMessage(target.type, op, committed=True)]
     columns = target.columns or (list(key.values) if key else None)

@@ -34,6 +34,8 @@ class Row(Struct):
 
     values: dict[str, Raw]
     schemas: dict[str, Field]
+    # The BIGINT UNSIGNED columns, in lower case. Debezium sends their upper half as negative numbers.
+    unsigned: frozenset[str] = frozenset()
 
     def spelling(self, column: str) -> str | None:
         if column in self.values:
@@ -54,6 +56,8 @@ class Row(Struct):
     def text(self, column: str) -> str | None:
         """None for NULL."""
         value = self.value(column)
+        if type(value) is int and value < 0 and column.lower() in self.unsigned:
+            value += 2**64
         try:
             return None if value is None else _text(value, self.schemas.get(column) or Field())
         except (ValueError, TypeError, LookupError, ArithmeticError):

@@ -1,16 +1,17 @@
 """Tells the formats apart, record by record."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from schemas.errors import Unreadable
 from schemas.formats import plain_json
-from schemas.formats.avro_framings import CONFLUENT_MAGIC, AvroReader
+from schemas.formats.avro_framings import CONFLUENT_MAGICS, AvroReader, SchemaLookup, framed_value
 from schemas.formats.avro_shortcut import AvroShortcut
 from schemas.formats.checks import check_size, normalise
 from schemas.formats.debezium import DebeziumReader
+from schemas.formats.debezium_routes import Router
 from schemas.formats.known import KnownType
 from schemas.formats.single_changes import grouped, json_columns
 from schemas.limits import shorten
@@ -33,20 +34,23 @@ class CacheDecoder:
     and either no versions or one for each id.
 
     `lookup_schema` gives a registry's schema by id, and may block. `schema_dir` holds .avsc files of
-    other writers in single-object encoding; one that cannot be used raises Refused.
+    other writers in single-object encoding; one that cannot be used raises Refused. Without a `router`
+    that knows the source, Debezium's events find their types by name.
     """
 
     def __init__(
         self,
         types: Mapping[str, KnownType],
-        lookup_schema: Callable[[int], str] | None = None,
+        lookup_schema: SchemaLookup | None = None,
         schema_dir: Path | None = None,
+        router: Router | None = None,
     ) -> None:
         self._types = dict(types)
         self._plain_keyed = {name for name, known in types.items() if not known.key or len(known.key) == 1}
         self._avro = AvroReader(lookup_schema, schema_dir)
         self._shortcut = AvroShortcut(types)
-        self._debezium = DebeziumReader(self._types)
+        self._router = router or Router(self._types)
+        self._debezium = DebeziumReader(self._types, self._router)
 
     def decode_singles(self, records: Sequence[Record]) -> list[Group] | None:
         """What `decode_all` would find, far quicker, if each record is one good change. Never blocks."""
@@ -56,14 +60,15 @@ class CacheDecoder:
         return None
 
     def decode_all(self, records: Sequence[Record]) -> Decoded:
-        """Raises only Outage, when the registry is down; call again with the same records.
+        """Raises only Outage, when a record needs the registry or the source; call again with the same records.
 
         A record with no value is never rejected. If it is Debezium's tombstone for one of our objects
         it is a refresh; any other is skipped.
         """
+        self._router.note_new_records()
         decoded = Decoded([], [], [])
         for record in records:
-            value = record.value()
+            value = framed_value(record)
             try:
                 found = self._tombstone(record) if value is None else self.decode(record.key(), value)
             except Unreadable as error:
@@ -74,11 +79,11 @@ class CacheDecoder:
         return decoded
 
     def decode(self, key: bytes | None, value: bytes) -> list[CacheMessage]:
-        """Raises Unreadable, or Outage when the registry is down."""
+        """Raises Unreadable, or Outage."""
         if value.startswith(MARKER):
             check_size(value)
             return [normalise(self._shortcut.many(value) or self._avro.single_object(value), self._types)]
-        if value.startswith(CONFLUENT_MAGIC):
+        if value.startswith(CONFLUENT_MAGICS):
             check_size(value)
             return [normalise(self._avro.confluent(value), self._types)]
         try:

@@ -23,8 +23,8 @@ def as_bytes(value):
     return value if value is None or isinstance(value, bytes) else json.dumps(value).encode()
 
 
-def record(value, key=None, offset=0, topic="restock.cache-messages"):
-    return Message(topic=topic, key=as_bytes(key), value=as_bytes(value), offset=offset)
+def record(value, key=None, offset=0, topic="restock.cache-messages", headers=None):
+    return Message(topic=topic, key=as_bytes(key), value=as_bytes(value), offset=offset, headers=headers)
 
 
 def messages(value, key=None, decoder=DECODER, **where):
@@ -33,8 +33,8 @@ def messages(value, key=None, decoder=DECODER, **where):
     return decoded.messages
 
 
-def reason(value, key=None, decoder=DECODER):
-    decoded = decoder.decode_all([record(value, key)])
+def reason(value, key=None, decoder=DECODER, **where):
+    decoded = decoder.decode_all([record(value, key, **where)])
     assert decoded.messages == []
     [(_, text)] = decoded.rejected
     return text

@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import uuid
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,9 +15,10 @@ from schemas.formats import CacheDecoder
 from schemas.single_object import header_of
 from tests.support.mishaps import assert_catches_up, assert_no_attempt_was_spent, until_troubled
 from tests.support.samples import TYPES, avro_body, confluent, messages, reason, writer_schema
-from topics.registry import schema_lookup
+from topics.registry import GIVE_UP_SECONDS, schema_lookup
 
 SCHEMA = writer_schema(without=["op", "versions", "committed"])
+GUID = uuid.UUID(int=77)
 BODY = avro_body(SCHEMA, {"type": "track", "ids": ["1"]})
 
 
@@ -27,7 +29,12 @@ class Registry(BaseHTTPRequestHandler):
             status, answer = 401, {"error_code": 401, "message": "Unauthorized"}
         elif self.server.failing:
             status, answer = self.server.failing, {"error_code": self.server.failing}
-        elif self.path.rstrip("?") == "/schemas/ids/7":
+        elif status := self.server.broken.get(name := self.path.rstrip("?").rpartition("/")[2]):
+            answer = {"error_code": status}
+        elif name.isdigit() and int(name) >= 2**31:
+            # Its router reads the id as a Java int.
+            status, answer = 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+        elif self.path.rstrip("?") in ("/schemas/ids/7", f"/schemas/guids/{GUID}"):
             status, answer = 200, {"schema": json.dumps(SCHEMA)}
         else:
             status, answer = 404, {"error_code": 40403, "message": "Schema not found"}
@@ -39,14 +46,14 @@ class Registry(BaseHTTPRequestHandler):
 @pytest.fixture
 def registry():
     with HTTPServer(("127.0.0.1", 0), Registry) as server:
-        server.asked, server.failing = 0, None
+        server.asked, server.failing, server.broken = 0, None, {}
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
 
 
-def decoder_for(port, password="hunter2%2F,:"):
-    return CacheDecoder(TYPES, schema_lookup(SecretStr(f"http://me:{password}@127.0.0.1:{port}")))
+def decoder_for(port, password="hunter2%2F,:", **options):
+    return CacheDecoder(TYPES, schema_lookup(SecretStr(f"http://me:{password}@127.0.0.1:{port}"), **options))
 
 
 def test_a_schema_is_fetched_once_and_the_password_is_not_logged(registry, caplog):
@@ -60,6 +67,38 @@ def test_a_schema_is_fetched_once_and_the_password_is_not_logged(registry, caplo
 
 def test_an_unknown_schema_id_is_the_records_fault(registry):
     assert "has no schema 8" in reason(confluent(8, BODY), decoder=decoder_for(registry.server_port))
+
+
+@pytest.mark.parametrize("schema_id", [2**31, 2**32 - 1])
+def test_an_id_that_no_registry_can_have_is_the_records_fault(registry, schema_id):
+    assert f"as high as {schema_id}" in reason(confluent(schema_id, BODY), decoder=decoder_for(registry.server_port))
+    assert registry.asked == 0
+
+
+def test_a_schema_is_found_by_its_guid(registry):
+    decoder = decoder_for(registry.server_port)
+    assert messages(BODY, decoder=decoder, headers=[("__value_schema_id", b"\1" + GUID.bytes)])[0].ids == ["1"]
+    assert "has no schema 0000" in reason(BODY, decoder=decoder, headers=[("__value_schema_id", b"\1" + bytes(16))])
+
+
+@pytest.mark.parametrize("status", [400, 404, 422])
+def test_a_request_that_a_working_registry_refuses_is_the_records_fault(registry, status):
+    registry.broken[str(GUID)] = status
+    assert f"HTTP {status}" in reason(b"\1" + GUID.bytes + BODY, decoder=decoder_for(registry.server_port))
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_registry_that_fails_for_one_schema_pauses_the_batcher_only_for_a_while(registry, status):
+    now = 0
+    decoder = decoder_for(registry.server_port, clock=lambda: now)
+    registry.broken["9"] = status
+    # Time in which the whole registry fails does not count.
+    for registry.failing in (None, 503, None):
+        now += GIVE_UP_SECONDS
+        with pytest.raises(Outage):
+            messages(confluent(9, BODY), decoder=decoder)
+    now += GIVE_UP_SECONDS
+    assert "works, but for schema 9" in reason(confluent(9, BODY), decoder=decoder)
 
 
 @pytest.mark.parametrize("status", [404, 500, 503])

@@ -66,6 +66,52 @@ def test_another_writer_schema_is_resolved(schema, fields, expected, tmp_path):
     assert messages(value, decoder=CacheDecoder(TYPES, None, tmp_path)) == [expected]
 
 
+@pytest.mark.parametrize("frame", [confluent(7, b""), b"\1" + bytes(range(16))], ids=["number", "guid"])
+def test_the_frame_may_be_in_a_header(frame):
+    # With the op first, this body starts with a zero, as a frame does.
+    schema = writer_schema()
+    schema["fields"].insert(0, schema["fields"].pop(1))
+    fields, decoder = {**FIELDS, "op": "refresh"}, with_registry(schema)
+    body, headers = avro_body(schema, fields), [("__key_schema_id", frame), ("__value_schema_id", frame)]
+    assert messages(body, b"\x02k", decoder, headers=headers) == [CacheMessage(**fields)]
+    assert messages(frame + body, decoder=decoder, headers=headers) == [CacheMessage(**fields)]
+    assert "kafka.schema_registry_url" in reason(body, headers=headers)
+
+
+@pytest.mark.parametrize("frame", [confluent(7, b""), b"7", b"", None])
+def test_json_needs_no_registry_whatever_its_header_says(frame):
+    found = messages({"type": "track", "id": 1}, headers=[("__value_schema_id", frame)])
+    assert found == [CacheMessage("track", "refresh", ["1"])]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ({"type": "long", "logicalType": "timestamp-millis"}, avro_long(2**63 - 1)),
+        ({"type": "long", "logicalType": "local-timestamp-micros"}, avro_long(-(2**63))),
+        ({"type": "long", "logicalType": "time-micros"}, avro_long(-1)),
+        (["null", {"type": "int", "logicalType": "date"}], b"\2" + avro_long(2**31 - 1)),
+        ({"type": "array", "items": {"type": "string", "logicalType": "uuid"}}, b"\2\2x\0"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 1}, b"\0"),
+        ("string", b"\2\xff"),
+    ],
+    ids=["timestamp", "local timestamp", "time", "date", "uuid", "decimal", "not UTF-8"],
+)
+def test_a_field_that_we_ignore_may_hold_anything(kind, body):
+    decoder = with_registry(writer_schema(extra=[{"name": "other", "type": kind}]))
+    value = confluent(1, avro_body(writer_schema(), FIELDS) + body)
+    assert messages(value, decoder=decoder) == [CacheMessage(**FIELDS)]
+    assert "damaged" in reason(value.replace("é".encode(), b"\xff\xff"), decoder=decoder)
+
+
+def test_a_logical_type_on_one_of_our_fields_is_read_as_its_plain_value():
+    ids = {"name": "ids", "type": {"type": "array", "items": {"type": "string", "logicalType": "uuid"}}}
+    schema = writer_schema()
+    schema["fields"][2] = ids
+    value = confluent(1, avro_body(writer_schema(), FIELDS))
+    assert messages(value, decoder=with_registry(schema)) == [CacheMessage(**FIELDS)]
+
+
 def test_a_release_reads_the_retry_records_of_the_one_before(tmp_path):
     schema = RETRY_MESSAGE.reference.to_json()
     earlier = {**schema, "fields": [field for field in schema["fields"] if field["name"] != "reason"]}
