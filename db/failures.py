@@ -63,8 +63,7 @@ def classify(error: Exception, part: Part, where: str) -> Exception:
 
 def statement_fault(cause: Exception) -> str | None:
     """The cause and the remedy, if a driver's error shows a healthy database refusing one statement."""
-    code: object = cause.sqlstate if isinstance(cause, psycopg.Error) else None
-    code = code or getattr(cause, "sqlite_errorname", None) or _mysql_code(cause)
+    code = _code(cause)
     if code in _DENIED:
         remedy = "Grant SELECT to the user of source.url, or exclude the columns that it may not read."
     elif code in _TOO_SLOW:
@@ -76,6 +75,10 @@ def statement_fault(cause: Exception) -> str | None:
     return f"{_first_line(cause).rstrip('.')}. {remedy}"
 
 
+def is_denied(error: Exception) -> bool:
+    return _code(_cause(error)) in _DENIED
+
+
 def ends_connection(error: Exception) -> bool:
     """MySQL hangs up on a statement that is too large, though the fault is in the data."""
     return _mysql_code(_cause(error)) == _MYSQL_PACKET_TOO_LARGE
@@ -83,6 +86,10 @@ def ends_connection(error: Exception) -> bool:
 
 def _cause(error: Exception) -> BaseException:
     return error.orig if isinstance(error, DBAPIError) and error.orig else error
+
+
+def _code(cause: BaseException) -> object:
+    return getattr(cause, "sqlite_errorname", None) or _mysql_code(cause) or getattr(cause, "sqlstate", None)
 
 
 def _is_wrong_statement(cause: BaseException) -> bool:

@@ -54,6 +54,8 @@ class LoadResult(Struct):
     alias_versions: dict[str, int | None] = {}
     # Why an object could not be read or written.
     failed: dict[str, str] = {}
+    # Those of `failed` that cannot be a key of this type, so that trying again is of no use.
+    invalid: set[str] = set()
 
 
 class Page(Struct):

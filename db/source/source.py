@@ -17,6 +17,7 @@ from db.source.layout import Mismatch, read_layout, shape_of
 from db.source.mysql import MysqlSession
 from db.source.postgresql import PostgresqlSession
 from db.source.reader import Reader, keep
+from db.source.references import contradicted_children
 from db.source.session import Session
 from db.source.sqlite import SqliteSession
 from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
@@ -97,6 +98,13 @@ class Source:
     def count(self, type_name: str) -> int:
         """The number of objects, or for a large table the database's estimate."""
         return self._following(type_name, self._count)
+
+    def warnings(self, type_name: str) -> list[str]:
+        """What is probably a mistake in the type's settings, although it can be read. Each line has its remedy."""
+        key = self.shape(type_name).key
+        with self.database.connect() as connection:
+            found = contradicted_children(connection, self._types[type_name], key)
+        return [f"types.{type_name}: {warning}" for warning in found]
 
     def tables(self) -> list[TableInfo]:
         with self._session(None) as session:
@@ -256,13 +264,16 @@ def _merge(loaded: LoadResult, other: LoadResult) -> LoadResult:
 def _answer(found: LoadResult, spelled: dict[str, str], complaints: dict[str, str]) -> LoadResult:
     """Restate what was found under the ids that were asked for, each in one place."""
     loaded = LoadResult(found.shape, found.ids, found.versions, found.documents, failed=dict(complaints))
+    loaded.invalid = set(complaints)
     versions = dict(zip(found.ids, found.versions, strict=True))
     for asked, spelling in spelled.items():
         own = found.aliases.get(spelling, spelling)
         if own in found.failed:
             loaded.failed[asked] = found.failed[own]
+            loaded.invalid.discard(asked)
         elif own in versions:
             loaded.failed.pop(asked, None)
+            loaded.invalid.discard(asked)
             if own != asked:
                 loaded.aliases[asked], loaded.alias_versions[asked] = own, versions[own]
         elif asked not in complaints:

@@ -16,6 +16,7 @@ def assert_fails_alone(source, bad, reason):
     loaded = source.load("item", [*IDS, "99"])
     assert (set(loaded.ids), list(loaded.failed), loaded.absent) == (set(IDS) - {bad}, [bad], ["99"])
     assert reason in loaded.failed[bad]
+    assert not loaded.invalid
     assert scan_all(source, 6) == (objects(loaded), loaded.failed)
     assert source.present("item", IDS) == set(IDS)
     assert list(source.load("item", [f"0{bad}"]).failed) == [f"0{bad}"]

@@ -72,3 +72,27 @@ def test_a_bad_child_fails_only_its_parent(shop_on):
     )
     found, failed = scan_all(shop.source(children=LINES), 9)
     assert (found, list(failed)) == ({"2": {"id": 2, "lines": [{"n": 2, "note": "fine"}]}}, ["1"])
+
+
+def test_children_that_are_joined_against_the_foreign_keys_are_warned_of(shop):
+    shop.run(
+        "CREATE TABLE tongue (id INTEGER PRIMARY KEY)",
+        "CREATE TABLE item (id INTEGER PRIMARY KEY, tongue_id INTEGER, FOREIGN KEY (tongue_id) REFERENCES tongue (id))",
+        "CREATE TABLE extra (id INTEGER PRIMARY KEY, FOREIGN KEY (id) REFERENCES item (id))",
+        "CREATE TABLE line (n INTEGER PRIMARY KEY, item_id INTEGER, FOREIGN KEY (item_id) REFERENCES item (id))",
+        "CREATE TABLE word (n INTEGER PRIMARY KEY, t INTEGER, free INTEGER, FOREIGN KEY (t) REFERENCES tongue (id))",
+        "CREATE VIEW shown AS SELECT id FROM tongue",
+    )
+
+    def warnings(child, on, **parent):
+        return "\n".join(shop.source(children={"rows": {"table": child, "on": on}}, **parent).warnings("item"))
+
+    assert "types.item: children.rows: `on` joins tongue.id to item.id, but it is item.tongue_id" in warnings(
+        "tongue", "id"
+    )
+    assert "the foreign key to it is item_id" in warnings("line", "n")
+    assert "word.t refers to tongue.id" in warnings("word", "t")
+    assert not warnings("line", "item_id")
+    assert not warnings("word", "free")
+    assert not warnings("line", "item_id", table="extra")
+    assert not warnings("word", "t", table="shown", key="id")

@@ -17,7 +17,7 @@ def test_a_load_puts_each_id_in_one_place(shop):
     assert loaded.documents == ['{"id":1,"name":"item 1","revision":10}']
     assert loaded.absent == ["9"]
     assert (loaded.aliases, loaded.alias_versions) == ({"002": "2", "008": "8"}, {"002": 20})
-    assert set(loaded.failed) == {"1abc", "9" * 30, "", "1\0"}
+    assert set(loaded.failed) == loaded.invalid == {"1abc", "9" * 30, "", "1\0"}
     assert "column id holds integers" in loaded.failed["1abc"]
 
 
