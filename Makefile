@@ -14,7 +14,7 @@ demo: $(VENV)/.service
 	$(BIN)/restock demo
 
 test: $(VENV)/.development
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal -m 'not long' $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -24,6 +24,7 @@ lint: $(VENV)/.development
 
 faults: $(VENV)/.development
 	$(BIN)/python -m tests.faults $(ARGS)
+	$(BIN)/python -m pytest -m long
 
 bench: $(VENV)/.development
 	$(BIN)/python -m bench $(ARGS)

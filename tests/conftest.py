@@ -5,11 +5,12 @@ import os
 import shutil
 import socket
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.servers import Kafka, NotInstalled, Postgres
+from tests.support.servers import Kafka, MariaDB, MySQL, NotInstalled, PgBouncer, Postgres
 from tests.support.servers.shared import SharedServers, ask
 
 pytest_plugins = ["tests.support.harness"]
@@ -75,6 +76,11 @@ def mariadb(pytestconfig):
     return shared_server(pytestconfig, "mariadb")
 
 
+@pytest.fixture(scope="session")
+def mysql(pytestconfig):
+    return shared_server(pytestconfig, "mysql")
+
+
 @pytest.fixture
 def own_kafka():
     """A broker that this test may stop, kill and restart."""
@@ -90,13 +96,40 @@ def own_postgres():
 
 
 @pytest.fixture
+def own_mariadb():
+    """A MariaDB server that this test may stop, kill and restart."""
+    with own_server(MariaDB) as server:
+        yield server
+
+
+@pytest.fixture
+def own_mysql():
+    """A MySQL server that this test may stop, kill and restart."""
+    with own_server(MySQL) as server:
+        yield server
+
+
+@pytest.fixture
+def new_pgbouncer():
+    """`new_pgbouncer(url, pool_size=2, settings=None)` is a running PgBouncer, which serves that database at `.url`."""
+    with ExitStack() as running:
+        yield lambda url, **options: running.enter_context(own_server(lambda: PgBouncer(url, **options)))
+
+
+@pytest.fixture
+def pgbouncer(new_pgbouncer, postgres_url):
+    """A PgBouncer in transaction mode in front of `postgres_url`."""
+    return new_pgbouncer(postgres_url)
+
+
+@pytest.fixture
 def new_database(request, tmp_path):
-    """`new_database(dialect)` is the URL of an empty "sqlite", "postgresql" or "mariadb" database."""
+    """`new_database(dialect)` is the URL of an empty "sqlite", "postgresql", "mariadb" or "mysql" database."""
 
     def create(dialect):
         if dialect == "sqlite":
             return f"sqlite:///{tmp_path}/{uuid.uuid4().hex[:12]}.db"
-        server = {"postgresql": "postgres", "mariadb": "mariadb"}[dialect]
+        server = {"postgresql": "postgres", "mariadb": "mariadb", "mysql": "mysql"}[dialect]
         return request.getfixturevalue(server).create_database()
 
     return create
@@ -115,6 +148,11 @@ def postgres_url(new_database):
 @pytest.fixture
 def mariadb_url(new_database):
     return new_database("mariadb")
+
+
+@pytest.fixture
+def mysql_url(new_database):
+    return new_database("mysql")
 
 
 @pytest.fixture(params=["sqlite", "postgresql", "mariadb"])

@@ -66,6 +66,33 @@ def test_a_killed_server_comes_back_with_its_port_and_data(own_postgres):
         assert connection.execute("SELECT n FROM kept").fetchall() == [(7,)]
 
 
+def test_mysql_is_mysql_9_and_not_mariadb(mysql_url):
+    engine = sqlalchemy.create_engine(mysql_url.replace("mysql:", "mysql+pymysql:"))
+    assert sqlalchemy.inspect(engine).get_table_names() == []
+    assert (engine.dialect.is_mariadb, engine.dialect.server_version_info[0]) == (False, 9)
+    engine.dispose()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fixture", ["own_mariadb", "own_mysql"])
+def test_a_killed_mariadb_or_mysql_comes_back_with_its_data(request, fixture):
+    server = request.getfixturevalue(fixture)
+    url = server.create_database().replace("mysql:", "mysql+pymysql:")
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE kept AS SELECT 7 AS n")
+    server.kill()
+    server.start()
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT n FROM kept").all() == [(7,)]
+
+
+def test_clients_of_pgbouncer_take_turns_on_one_server_connection(new_pgbouncer, postgres_url):
+    url = new_pgbouncer(postgres_url, pool_size=1).url
+    with psycopg.connect(url, autocommit=True) as first, psycopg.connect(url, autocommit=True) as second:
+        assert len({client.execute("SELECT pg_backend_pid()").fetchone() for client in (first, second)}) == 1
+
+
 def test_a_server_goes_when_its_owner_is_killed(own_postgres):
     script = "from tests.support.servers import Postgres; s = Postgres().start(); print(s.folder, s.admin_url); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -1,9 +1,11 @@
-"""Real Apache Kafka, PostgreSQL and MariaDB servers for the tests, the fault run and the benchmarks."""
+"""Real Apache Kafka, PostgreSQL, PgBouncer, MariaDB and MySQL for the tests, the fault run and the benchmarks."""
 
 from tests.support.servers.addresses import DatabaseAddress, KafkaAddress
 from tests.support.servers.kafka import Kafka
 from tests.support.servers.mariadb import MariaDB
 from tests.support.servers.maven import classpath
+from tests.support.servers.mysql import MySQL
+from tests.support.servers.pgbouncer import PgBouncer
 from tests.support.servers.postgres import Postgres
 from tests.support.servers.process import NotInstalled, free_port
 from tests.support.servers.proxy import Proxy
@@ -13,7 +15,9 @@ __all__ = [
     "Kafka",
     "KafkaAddress",
     "MariaDB",
+    "MySQL",
     "NotInstalled",
+    "PgBouncer",
     "Postgres",
     "Proxy",
     "classpath",

@@ -1,12 +1,12 @@
 """Jars from Maven Central, fetched once for each version of a pom."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 
 from filelock import FileLock
 
+from tests.support.servers.cache import cache_folder
 from tests.support.servers.process import find_program, run_to_end
 
 COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
@@ -14,8 +14,7 @@ COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy
 
 def classpath(pom):
     """The value for `java -cp` that holds the run-time dependencies of the pom at this path."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "restock-tests"
-    cache.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder()
     jars = cache / hashlib.sha256(Path(pom).read_bytes()).hexdigest()[:16]
     with FileLock(cache / "maven.lock"):
         if not jars.exists():

@@ -1,7 +1,5 @@
 """PostgreSQL from the machine's own packages."""
 
-import os
-import pwd
 import signal
 from pathlib import Path
 
@@ -36,11 +34,7 @@ class Postgres(Server, DatabaseAddress):
     def _prepare(self):
         password_file = self.folder / "password"
         password_file.write_text(self.password)
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (self.folder, password_file):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+        self._give_up_root()
         options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
         run_to_end(
             [self._initdb, "-D", "data", "-U", self.username, "--pwfile", password_file, *options],

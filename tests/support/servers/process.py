@@ -1,6 +1,7 @@
 """A server process with a temporary folder, neither of which outlives the process that made it."""
 
 import os
+import pwd
 import random
 import shutil
 import signal
@@ -123,6 +124,14 @@ class Server:
 
     def __exit__(self, *exception):
         self.close()
+
+    def _give_up_root(self):
+        """For a program that refuses to run as root: hand the folder, and what it holds, to `nobody`."""
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            for path in (self.folder, *self.folder.iterdir()):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
 
     def _make_folder(self):
         self.folder = Path(tempfile.mkdtemp(prefix=f"restock-{type(self).__name__.lower()}-"))

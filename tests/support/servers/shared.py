@@ -10,13 +10,15 @@ from tests.support.servers import containers
 from tests.support.servers.addresses import DatabaseAddress, KafkaAddress
 from tests.support.servers.kafka import Kafka
 from tests.support.servers.mariadb import MariaDB
+from tests.support.servers.mysql import MySQL
 from tests.support.servers.postgres import Postgres
 
-# The address's class, the local server and the container.
+# The address's class, the local server and the container, if there is one.
 KINDS = {
     "kafka": (KafkaAddress, Kafka, containers.kafka),
     "postgres": (DatabaseAddress, Postgres, containers.postgres),
     "mariadb": (DatabaseAddress, MariaDB, containers.mariadb),
+    "mysql": (DatabaseAddress, MySQL, None),
 }
 
 
@@ -63,7 +65,7 @@ class SharedServers(ExitStack):
         names = variables(kind)
         if any(name in os.environ for name in names.values()):
             return address(**{field: os.environ[name] for field, name in names.items()})
-        server = self.enter_context(container() if containers.docker_answers() else local())
+        server = self.enter_context(container() if container and containers.docker_answers() else local())
         return address(**{field: getattr(server, field) for field in names})
 
 
