@@ -15,7 +15,6 @@ from pipeline.commands import (
     explain,
     get,
     init,
-    printable,
     publish,
     purge,
     replica,
@@ -25,6 +24,7 @@ from pipeline.commands import (
     verify,
     wait,
 )
+from pipeline.process.terminal import print_note
 from schemas.errors import Outage, Refused
 
 app = typer.Typer(
@@ -71,5 +71,5 @@ def main() -> None:
         app(prog_name="restock")
     except (Refused, Outage) as error:
         # A command cannot tell a wrong address from a server that is down, and either way it has checked nothing.
-        print(f"Error: {printable(error)}", file=sys.stderr)
+        print_note(f"Error: {error}")
         sys.exit(2)

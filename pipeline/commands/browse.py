@@ -4,8 +4,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
-from pipeline.commands.text import moment
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import moment, print_json, printable
 
 _LINE_CHARS = 600
 

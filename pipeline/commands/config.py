@@ -4,8 +4,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
-from pipeline.commands.text import print_table
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import print_json, print_table, printable
 from schemas.errors import Outage, Refused
 
 app = typer.Typer(help="Show the settings in force, and change the live ones.", no_args_is_help=True)

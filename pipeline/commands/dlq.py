@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
+from pipeline.process.terminal import print_json, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
@@ -189,8 +190,8 @@ def _print_json_list(found: "Iterator[DeadLetter]") -> int:
 
 
 def _print_in_full(letter: "DeadLetter") -> int:
-    from pipeline.commands.text import moment
     from pipeline.operations.dead_letters import as_json
+    from pipeline.process.terminal import moment
 
     for name, value in (as_json(letter) | {"at": moment(letter.failed_at)}).items():
         if isinstance(value, bytes):

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
-from pipeline.commands.text import moment, print_table
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import moment, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from pipeline.operations.explain import Copy, Explanation

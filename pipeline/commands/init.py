@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, printable
+from pipeline.commands import ConfigOption
+from pipeline.process.terminal import printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json
-from pipeline.commands.wait import DEFAULT_TIMEOUT_SECONDS, wait_until_settled
+from pipeline import operations
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
+from pipeline.commands.wait import DEFAULT_TIMEOUT_SECONDS
+from pipeline.process.terminal import print_json
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
@@ -96,7 +98,7 @@ def publish(
             if not as_json:
                 print(f"Sent {_count(report.sent, 'change')}.", flush=True)
             if wait and report.failure is None:
-                waiting_for = wait_until_settled(session, timeout, spool)
+                waiting_for = operations.wait.wait_until_settled(session, timeout, spool)
                 report.settled = waiting_for is None
             if as_json:
                 print_json(report)

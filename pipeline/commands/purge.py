@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import print_json
 from schemas.errors import Conflict, Refused
 
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
-from pipeline.commands.text import moment, print_table
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import moment, print_json, print_table, printable
 
 app = typer.Typer(help="List the replicas, and remove one that is gone.", no_args_is_help=True)
 

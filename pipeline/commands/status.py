@@ -1,6 +1,7 @@
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import print_json
 
 
 def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, open_connections, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, open_connections
+from pipeline.process.terminal import print_json, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:

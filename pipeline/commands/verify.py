@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections, print_json, printable
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
+from pipeline.process.terminal import print_json, printable
 
 
 def verify(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.commands import printable
+from pipeline.process.terminal import printable
 from pipeline.status.report import Report
 
 

@@ -157,9 +157,9 @@ class Replica:
 
     def wait(self, timeout=60):
         """What `restock wait` does, in this process."""
-        from pipeline.commands.wait import wait_until_settled
         from pipeline.config.layers import load
         from pipeline.operations.connections import Connections
+        from pipeline.operations.wait import wait_until_settled
 
         connections = Connections(load(self.config))
         try:

@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from pipeline.commands import printable
 from pipeline.operations.init.survey import Proposal, SourceSurvey
+from pipeline.process.terminal import printable
 from schemas.errors import Refused
 
 

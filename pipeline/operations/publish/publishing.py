@@ -8,7 +8,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pipeline.commands import printable
 from pipeline.operations.connections import Connections
 from pipeline.operations.publish import cells
 from pipeline.operations.publish.json_lines import message_from
@@ -16,6 +15,7 @@ from pipeline.operations.publish.options import BadLine, Line, Options, Skipped
 from pipeline.operations.publish.reader import read_changes
 from pipeline.operations.publish.spool import CHANGES_PER_CHUNK, KeySpool, count_changes
 from pipeline.process.progress import Bar
+from pipeline.process.terminal import printable
 from schemas.errors import Outage, Refused, Unreadable
 from schemas.formats.plain_json import JsonMessage
 from schemas.limits import shorten

@@ -1,0 +1,67 @@
+"""Installs and removes the triggers and the outbox in the source."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from db.capture import Capture, CapturePlan
+from db.outbox import Outbox
+from pipeline.operations.connections import Connections
+from pipeline.process.terminal import warn
+from schemas.errors import BadData, Conflict, Outage, Refused
+
+# Time for a running relay to send the last rows.
+_LAST_ROWS_SECONDS = 2.0
+
+
+def install(connections: Connections, outbox_only: bool) -> CapturePlan:
+    capture, plan = _plan(connections, outbox_only)
+    with _changing("install"):
+        capture.install(plan)
+    return plan
+
+
+def script(connections: Connections, outbox_only: bool) -> str:
+    capture, plan = _plan(connections, outbox_only)
+    return capture.script(plan)
+
+
+def drop_triggers(connections: Connections) -> tuple[int, bool]:
+    """How many were dropped, and whether there is an outbox."""
+    database = connections.source.database
+    has_outbox = Outbox(database).exists()
+    with _changing("remove"):
+        return sum(part.table is not None for part in Capture(database).drop_triggers()), has_outbox
+
+
+def drop_outbox(connections: Connections) -> int:
+    """How many unsent changes were dropped with it."""
+    database = connections.source.database
+    outbox, deadline = Outbox(database), time.monotonic() + _LAST_ROWS_SECONDS
+    while (unsent := outbox.backlog()[0]) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    with _changing("remove"):
+        Capture(database).drop_outbox()
+    return unsent
+
+
+def _plan(connections: Connections, outbox_only: bool) -> tuple[Capture, CapturePlan]:
+    if not (outbox_only or connections.settings.types):
+        raise Refused("there are no [types] to capture. Run `restock init SOURCE_URL`, or pass --outbox-only.")
+    types = {} if outbox_only else connections.settings.types
+    capture = Capture(connections.source.database)
+    plan = capture.plan(types, {name: connections.source.shape(name).key for name in types})
+    for label, reason in plan.skipped.items():
+        warn(f"types.{label} cannot be captured: {reason}. Announce its changes from the application.")
+    return capture, plan
+
+
+@contextmanager
+def _changing(command: str) -> Iterator[None]:
+    try:
+        yield
+    except (Outage, Conflict, BadData) as error:
+        raise Refused(
+            f"{error}. This needs the right to change tables and triggers, and a moment when no long "
+            f"transaction holds them. `restock capture {command}` is safe to run again."
+        ) from None

@@ -1,0 +1,39 @@
+"""Waits until this replica has settled all that was published before now."""
+
+import time
+from collections.abc import Iterator
+
+from agents.reconcile.barrier import Barrier
+from pipeline.operations.connections import Connections
+from pipeline.operations.publish.spool import KeySpool
+from pipeline.process.terminal import print_note
+from schemas.errors import Outage
+
+_TELL_AFTER_SECONDS = 4.0
+_TELL_EVERY_SECONDS = 15.0
+
+
+def wait_until_settled(connections: Connections, timeout: float, only: KeySpool | None = None) -> str | None:
+    """None when it is so; at the time-out, what is still awaited."""
+    began = time.monotonic()
+    tell_at = began + _TELL_AFTER_SECONDS
+    for waiting_for in _awaited(connections, only):
+        if (now := time.monotonic()) > began + timeout:
+            return waiting_for
+        if now > tell_at:
+            print_note(f"Waiting: {waiting_for}")
+            tell_at = now + _TELL_EVERY_SECONDS
+        time.sleep(0.05)
+    return None
+
+
+def _awaited(connections: Connections, only: KeySpool | None) -> Iterator[str]:
+    types = {name: one for name, one in connections.settings.held_types.items() if only is None or name in only.types}
+    while True:
+        try:
+            barrier = Barrier(connections.cluster, connections.store, connections.outbox)
+            yield from barrier.settled(types, None if only is None else only.pages_of_keys())
+            return
+        except Outage as outage:
+            yield str(outage)
+            time.sleep(0.15)
