@@ -6,15 +6,20 @@ JOBS ?= 3
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Failures are listed one by one. Skips are summed up by the plugin, in the last line.
+PYTEST := $(BIN)/python -m pytest -rfE -p tests.support.not_run
 EVERYTHING := --editable '.[test,lint]' --editable ./client
 
-.PHONY: demo test lint faults bench constraints
+.PHONY: demo test-unit test lint faults bench constraints
 
 demo: $(VENV)/.service
 	$(BIN)/restock demo
 
+test-unit: $(VENV)/.development
+	$(PYTEST) -m 'not long' tests/unit $(ARGS)
+
 test: $(VENV)/.development
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal -m 'not long' $(ARGS)
+	$(PYTEST) --numprocesses $(JOBS) --dist worksteal -m 'not long' $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -24,7 +29,7 @@ lint: $(VENV)/.development
 
 faults: $(VENV)/.development
 	$(BIN)/python -m tests.faults $(ARGS)
-	$(BIN)/python -m pytest -m long
+	$(PYTEST) -m long
 
 bench: $(VENV)/.development
 	$(BIN)/python -m bench $(ARGS)

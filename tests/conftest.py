@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.servers import Kafka, MariaDB, MySQL, NotInstalled, PgBouncer, Postgres
+from tests.support.servers.mariadb import MARIADB
+from tests.support.servers.postgres import POSTGRES
 from tests.support.servers.shared import SharedServers, ask
 
 pytest_plugins = ["tests.support.harness"]
@@ -158,6 +160,25 @@ def mysql_url(new_database):
 @pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
 def database_url(request, new_database):
     return new_database(request.param)
+
+
+@pytest.fixture
+def put_on_path(monkeypatch):
+    """`put_on_path(name)` lets this test run "psql", "pgbench" or "mariadb", and fetches it if need be."""
+
+    # Debian's clients include a /usr/bin/pgbench that only calls the one beside the server's initdb.
+    beside = {"psql": (POSTGRES, "psql"), "pgbench": (POSTGRES, "initdb"), "mariadb": (MARIADB, "mariadb")}
+
+    def put(name):
+        packages, neighbour = beside[name]
+        try:
+            program = packages.program(neighbour)
+        except NotInstalled as missing:
+            skip_or_fail(missing)
+        if str(program.parent) not in os.get_exec_path():
+            monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+
+    return put
 
 
 @pytest.fixture

@@ -2,21 +2,19 @@
 
 import shutil
 
-from filelock import FileLock
-
-from tests.support.servers.cache import cache_folder
-from tests.support.servers.process import find_program, run_to_end
+from tests.support.servers.cache import fetched
+from tests.support.servers.process import find_program
 
 
 def conda_prefix(package, version):
-    prefix = cache_folder() / f"{package}-{version}"
-    with FileLock(f"{prefix}.lock"):
-        if not (prefix / ".complete").exists():
-            micromamba = find_program("micromamba", f"install it, so that the tests can fetch {package}")
-            shutil.rmtree(prefix, ignore_errors=True)
-            channel = ["--override-channels", "--channel=conda-forge"]
-            run_to_end(
-                [micromamba, "create", "--quiet", "--yes", f"--prefix={prefix}", *channel, f"{package}={version}"]
-            )
-            (prefix / ".complete").touch()
-    return prefix
+    def create(prefix, run):
+        micromamba = find_program("micromamba", f"install it, so that the tests can fetch {package}")
+        # A root of its own keeps the downloads, and the list of environments, out of the user's.
+        root = prefix.with_name(f"{prefix.name}.downloads")
+        shutil.rmtree(root, ignore_errors=True)
+        private = ["env", "MAMBA_REGISTER_ENVS=false", f"CONDA_PKGS_DIRS={root}/pkgs", f"MAMBA_ROOT_PREFIX={root}"]
+        channel = ["--override-channels", "--channel=conda-forge"]
+        run([*private, micromamba, "create", "--yes", f"--prefix={prefix}", *channel, f"{package}={version}"])
+        shutil.rmtree(root)
+
+    return fetched(f"{package}-{version}", create, "let micromamba reach conda-forge")

@@ -1,11 +1,14 @@
-"""MariaDB from the machine's own packages."""
+"""MariaDB, installed or fetched."""
 
 import os
 
 from tests.support.servers.addresses import DatabaseAddress
+from tests.support.servers.debian import Packages, unpacked_root
 from tests.support.servers.process import Server, find_program, free_port, run_to_end
 
-REMEDY = "install MariaDB (apt-get install mariadb-server)"
+MARIADB = Packages(
+    "mariadb", ["mariadb-server-core", "mariadb-client-core"], "install MariaDB (apt-get install mariadb-server)"
+)
 # Commits still reach the operating system, so they survive `kill`.
 NOT_DURABLE = {"innodb-flush-log-at-trx-commit": 2, "innodb-doublewrite": 0, "debug-no-sync": 1}
 CREATE_ADMIN = f"""
@@ -21,8 +24,8 @@ class MariaDB(Server, DatabaseAddress):
 
     def __init__(self, durable=False, settings=None):
         Server.__init__(self)
-        self._server = find_program("mariadbd", REMEDY, ["/usr/sbin"])
-        self._installer = find_program("mariadb-install-db", REMEDY)
+        self._server = MARIADB.program("mariadbd")
+        self._installer = find_program("mariadb-install-db", MARIADB.remedy, [self._server.parent])
         self.port = free_port()
         self.admin_url = self.url_of("mysql", "127.0.0.1", self.port, "mysql")
         self._settings = {
@@ -49,8 +52,10 @@ class MariaDB(Server, DatabaseAddress):
         ]
 
     def _storage_options(self):
+        root = unpacked_root(self._server)
         return [
             "--no-defaults",
+            *([f"--basedir={root}/usr"] if root else []),
             f"--datadir={self.folder}/data",
             f"--tmpdir={self.folder}",  # A starting server deletes its neighbours' temporary tables in /tmp.
             *(["--user=root"] if os.geteuid() == 0 else []),

@@ -2,7 +2,10 @@
 
 import sqlalchemy
 
-from tests.support.servers.process import Server, find_program, free_port
+from tests.support.servers.debian import Packages, for_any_account
+from tests.support.servers.process import Server, free_port
+
+PGBOUNCER = Packages("pgbouncer", ["pgbouncer"], "install PgBouncer (apt-get install pgbouncer)")
 
 
 class PgBouncer(Server):
@@ -15,7 +18,7 @@ class PgBouncer(Server):
 
     def __init__(self, url, pool_size=2, settings=None):
         Server.__init__(self)
-        self._program = find_program("pgbouncer", "install PgBouncer (apt-get install pgbouncer)", ["/usr/sbin"])
+        self._program = PGBOUNCER.program("pgbouncer")
         self._target = sqlalchemy.make_url(url)
         self.port = free_port()
         self.url = self._target.set(host="127.0.0.1", port=self.port).render_as_string(hide_password=False)
@@ -39,6 +42,7 @@ class PgBouncer(Server):
         lines += (f"{name} = {value}" for name, value in self._settings.items())
         (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
         self._give_up_root()
+        self._runnable = for_any_account(self._program, self.folder)
 
     def _command(self):
-        return [self._program, "pgbouncer.ini"]
+        return [self._runnable, "pgbouncer.ini"]

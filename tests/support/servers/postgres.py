@@ -1,11 +1,15 @@
-"""PostgreSQL from the machine's own packages."""
+"""PostgreSQL, installed or fetched."""
 
 import signal
-from pathlib import Path
 
 from tests.support.servers.addresses import DatabaseAddress
-from tests.support.servers.process import Server, find_program, free_port, run_to_end
+from tests.support.servers.debian import Packages, for_any_account
+from tests.support.servers.process import Server, free_port, run_to_end
 
+# The package `postgresql` is empty. It depends on the server of the version that this system prefers.
+POSTGRES = Packages(
+    "postgresql", ["?reverse-depends(?exact-name(postgresql))"], "install PostgreSQL (apt-get install postgresql)"
+)
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 
@@ -18,8 +22,7 @@ class Postgres(Server, DatabaseAddress):
 
     def __init__(self, durable=False, settings=None):
         Server.__init__(self)
-        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        self._initdb = find_program("initdb", "install PostgreSQL (apt-get install postgresql)", debian)
+        self._initdb = POSTGRES.program("initdb")
         self.port = free_port()
         self.admin_url = self.url_of("postgresql", "127.0.0.1", self.port, "postgres")
         self._settings = {
@@ -35,13 +38,14 @@ class Postgres(Server, DatabaseAddress):
         password_file = self.folder / "password"
         password_file.write_text(self.password)
         self._give_up_root()
+        self._runnable = for_any_account(self._initdb, self.folder)
         options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
         run_to_end(
-            [self._initdb, "-D", "data", "-U", self.username, "--pwfile", password_file, *options],
+            [self._runnable, "-D", "data", "-U", self.username, "--pwfile", password_file, *options],
             cwd=self.folder,
             **self._account,
         )
 
     def _command(self):
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        return [self._initdb.resolve().with_name("postgres"), "-D", "data", *settings]
+        return [self._runnable.resolve().with_name("postgres"), "-D", "data", *settings]
