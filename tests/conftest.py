@@ -166,13 +166,10 @@ def database_url(request, new_database):
 def put_on_path(monkeypatch):
     """`put_on_path(name)` lets this test run "psql", "pgbench" or "mariadb", and fetches it if need be."""
 
-    # Debian's clients include a /usr/bin/pgbench that only calls the one beside the server's initdb.
-    beside = {"psql": (POSTGRES, "psql"), "pgbench": (POSTGRES, "initdb"), "mariadb": (MARIADB, "mariadb")}
-
     def put(name):
-        packages, neighbour = beside[name]
         try:
-            program = packages.program(neighbour)
+            # Debian's /usr/bin/psql and pgbench only call those beside initdb, and may be there without them.
+            program = MARIADB.program(name) if name == "mariadb" else POSTGRES.program("initdb")
         except NotInstalled as missing:
             skip_or_fail(missing)
         if str(program.parent) not in os.get_exec_path():

@@ -20,6 +20,7 @@ Dir::Cache::archives "{state}/archives";
 Dir::Log "{state}";
 Debug::NoLocking "true";
 Acquire::Languages "none";
+Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;

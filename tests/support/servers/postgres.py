@@ -6,10 +6,10 @@ from tests.support.servers.addresses import DatabaseAddress
 from tests.support.servers.debian import Packages, for_any_account
 from tests.support.servers.process import Server, free_port, run_to_end
 
-# The package `postgresql` is empty. It depends on the server of the version that this system prefers.
-POSTGRES = Packages(
-    "postgresql", ["?reverse-depends(?exact-name(postgresql))"], "install PostgreSQL (apt-get install postgresql)"
-)
+# The package `postgresql` only depends on the server of this system's version, and that on its client.
+SERVER = "?reverse-depends(?exact-name(postgresql))"
+CLIENT = f"?reverse-depends({SERVER}) ?name(^postgresql-client-[0-9])"
+POSTGRES = Packages("postgresql", [SERVER, CLIENT], "install PostgreSQL (apt-get install postgresql)")
 NOT_DURABLE = {"fsync": "off", "full_page_writes": "off"}
 
 
