@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 import subprocess
 
@@ -119,8 +118,8 @@ def test_the_commands_say_what_is_not_captured_and_what_is_lost(new_system):
     assert system.source("SELECT name FROM sqlite_master WHERE name != 'sqlite_sequence'") == before
 
 
-@pytest.mark.skipif(not shutil.which("pgbench"), reason="pgbench is not installed")
-def test_no_drift_after_pgbench_with_the_relay_killed_midway(new_system, postgres_url):
+def test_no_drift_after_pgbench_with_the_relay_killed_midway(new_system, postgres_url, put_on_path):
+    put_on_path("pgbench")
     subprocess.run(["pgbench", "-i", "-I", "dtp", postgres_url], check=True)
     source = Sql(postgres_url)
     # pgbench's own 100,000 accounts would only make the fill longer. An update of a missing one does nothing.

@@ -1,4 +1,3 @@
-import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -237,7 +236,7 @@ def test_install_gives_way_to_a_long_transaction(server_shop):
     assert shop.announced() == [("bill", "1", "delete"), ("invoice", "1", "create")]
 
 
-def run_in_client(shop, script):
+def run_in_client(shop, script, put_on_path):
     url = shop.database.url
     if shop.dialect == "sqlite":
         with closing(sqlite3.connect(url.database)) as connection:
@@ -251,16 +250,15 @@ def run_in_client(shop, script):
             *(f"-h{url.host}", f"-P{url.port}", f"-u{url.username}", f"-p{url.password}", url.database),
         ],
     }[shop.dialect]
-    if not shutil.which(command[0]):
-        pytest.skip(f"{command[0]} is not installed")
+    put_on_path(command[0])
     subprocess.run(command, input=script.encode(), check=True)
 
 
-def test_the_printed_sql_installs_the_same_in_the_databases_own_client(shop):
+def test_the_printed_sql_installs_the_same_in_the_databases_own_client(shop, put_on_path):
     types = {"bill": {"table": "invoice"}}
     script = shop.capture.script(shop.with_invoices().plan(**types))
     shop.capture.drop_outbox()
-    run_in_client(shop, f"{script}\n{script}\n")
+    run_in_client(shop, f"{script}\n{script}\n", put_on_path)
     assert shop.plan(**types).missing == shop.plan(**types).stale == []
     shop.run("INSERT INTO invoice VALUES (1, 10)")
     assert shop.announced() == [("bill", "1", "create")]
