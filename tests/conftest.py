@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.servers import Kafka, MariaDB, MySQL, NotInstalled, PgBouncer, Postgres
+from tests.support.servers.mariadb import MARIADB
+from tests.support.servers.postgres import POSTGRES
 from tests.support.servers.shared import SharedServers, ask
 
 pytest_plugins = ["tests.support.harness"]
@@ -158,6 +160,22 @@ def mysql_url(new_database):
 @pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
 def database_url(request, new_database):
     return new_database(request.param)
+
+
+@pytest.fixture
+def put_on_path(monkeypatch):
+    """`put_on_path(name)` lets this test run "psql", "pgbench" or "mariadb", and fetches it if need be."""
+
+    def put(name):
+        try:
+            # Debian's /usr/bin/psql and pgbench only call those beside initdb, and may be there without them.
+            program = MARIADB.program(name) if name == "mariadb" else POSTGRES.program("initdb")
+        except NotInstalled as missing:
+            skip_or_fail(missing)
+        if str(program.parent) not in os.get_exec_path():
+            monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+
+    return put
 
 
 @pytest.fixture
