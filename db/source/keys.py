@@ -3,6 +3,7 @@
 import base64
 import re
 import uuid
+from calendar import isleap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -26,6 +27,7 @@ _BEYOND_PYTHON = re.compile(
     r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)(T[\d:.+]+)?"
     r"|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+"
 )
+_NO_SUCH_DAY = re.compile(r"(\d{4})-(02-29|02-3[01]|(0[469]|11)-31)(T\d\d:\d\d:\d\d(\.\d{6})?)?")
 _DURATION = re.compile(r"-?\d{2,3}:[0-5]\d:[0-5]\d(\.\d{6})?")
 _decode_integers = msgspec.json.Decoder(list[int]).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -164,8 +166,14 @@ def _bytes(text: str, _column: Column) -> str:
     return base64_text(base64.b64decode(text, validate=True))
 
 
-def _date(text: str, _column: Column) -> str:
-    return text if _BEYOND_PYTHON.fullmatch(text) else date.fromisoformat(text).isoformat()
+def _beyond_python(text: str, column: Column) -> bool:
+    if column.lax_days and (match := _NO_SUCH_DAY.fullmatch(text)):
+        return match[2] != "02-29" or not isleap(int(match[1]))
+    return bool(_BEYOND_PYTHON.fullmatch(text))
+
+
+def _date(text: str, column: Column) -> str:
+    return text if _beyond_python(text, column) else date.fromisoformat(text).isoformat()
 
 
 def _time(text: str, _column: Column) -> str:
@@ -178,7 +186,7 @@ def _time(text: str, _column: Column) -> str:
 
 
 def _timestamp(text: str, column: Column) -> str:
-    if _BEYOND_PYTHON.fullmatch(text):
+    if _beyond_python(text, column):
         return text
     moment = datetime.fromisoformat(text)
     if column.kind is Kind.TIMESTAMPTZ:

@@ -46,9 +46,9 @@ _BY_CODE = {
     FIELD_TYPE.FLOAT: Column("", Kind.FLOAT, "float", "{0} + 0e0", each(_shortest_single)),
     FIELD_TYPE.DOUBLE: Column("", Kind.FLOAT),
     FIELD_TYPE.BIT: Column("", Kind.INTEGER, "bit", "CAST({0} AS UNSIGNED)", bounds=range(2**64)),
-    FIELD_TYPE.DATE: Column("", Kind.DATE, select=_TEXT),
+    FIELD_TYPE.DATE: Column("", Kind.DATE, select=_TEXT, lax_days=True),
     FIELD_TYPE.TIME: Column("", Kind.TIME, select="REPLACE(CAST({0} AS TIME(6)), '.000000', '')"),
-    FIELD_TYPE.DATETIME: Column("", Kind.TIMESTAMP, select=_TIMESTAMP % ""),
+    FIELD_TYPE.DATETIME: Column("", Kind.TIMESTAMP, select=_TIMESTAMP % "", lax_days=True),
     # The session's zone is UTC.
     FIELD_TYPE.TIMESTAMP: Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % "+00:00"),
     FIELD_TYPE.JSON: _JSON,

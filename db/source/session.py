@@ -41,6 +41,8 @@ class Column:
     loose: bool = False
     # The selected value finds its row again, and so can be part of a key.
     identifies: bool = True
+    # Every month can have 31 days.
+    lax_days: bool = False
 
 
 @dataclass(frozen=True)
