@@ -50,7 +50,7 @@ def prepare(database: Database, partitioned: bool) -> None:
     values = ", ".join(f"({n}, 0, '{'x' * 80}')" for n in range(ROWS))
     seconds(database, [f"INSERT INTO seed VALUES {values}"])
     capture = Capture(database)
-    capture.install(capture.plan({"item": TypeSettings(table="captured")}, {"item": ["id"]}))
+    capture.install(capture.plan({"item": TypeSettings(table="captured")}))
 
 
 def ratios(database: Database) -> dict[str, float]:

@@ -79,6 +79,11 @@ def is_denied(error: Exception) -> bool:
     return _code(_cause(error)) in _DENIED
 
 
+def error_code(failure: Exception) -> object:
+    """The database's own code for what `classify` made this failure from."""
+    return _code(_cause(failure.__cause__)) if isinstance(failure.__cause__, Exception) else None
+
+
 def ends_connection(error: Exception) -> bool:
     """MySQL hangs up on a statement that is too large, though the fault is in the data."""
     return _mysql_code(_cause(error)) == _MYSQL_PACKET_TOO_LARGE

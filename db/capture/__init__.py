@@ -1,5 +1,6 @@
 """Triggers that write every change in the source to the outbox."""
 
-from db.capture.installer import Capture, CapturePlan
+from db.capture.installer import Capture, Inspection
+from db.capture.plan import CapturePlan
 
-__all__ = ["Capture", "CapturePlan"]
+__all__ = ["Capture", "CapturePlan", "Inspection"]

@@ -36,6 +36,8 @@ _MYSQL = {
     "datetime": _MYSQL_TIMESTAMP,
     "timestamp": f"CONCAT({_MYSQL_TIMESTAMP.format(_MYSQL_UTC)}, '+00:00')",
 }
+# A zero timestamp is no instant. Triggers of earlier releases lack this case.
+_MYSQL_WITH_ZERO = _MYSQL | {"timestamp": f"IF({{0}} + 0 = 0, '0000-00-00T00:00:00+00:00', {_MYSQL['timestamp']})"}
 
 
 def postgresql_id(key: Key) -> str:
@@ -50,8 +52,8 @@ def postgresql_settings(types: Iterable[str]) -> str:
     return "\nSET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601' SET bytea_output = 'hex'"
 
 
-def mysql_id(key: Key) -> str:
-    values = [_MYSQL.get(kind, "{0}").format(column) for column, kind in key]
+def mysql_id(key: Key, older: bool = False) -> str:
+    values = [(_MYSQL if older else _MYSQL_WITH_ZERO).get(kind, "{0}").format(column) for column, kind in key]
     parts = [f"CAST({value} AS CHAR CHARACTER SET utf8mb4)" for value in values]
     quoted = ", ',', ".join(f"JSON_QUOTE({part})" for part in parts)
     return parts[0] if len(parts) == 1 else f"CONCAT('[', {quoted}, ']')"

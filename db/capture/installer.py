@@ -1,34 +1,47 @@
-"""Brings the triggers in the source into line with the types."""
+"""Brings the triggers in the source into line with the types, and says when they are not."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from db.capture.model import Announcement, CaptureDialect, KeyColumn, Part, Step, TableName
+from db.capture.model import CaptureDialect, InstalledPart, Step, TableName, WantedPart
 from db.capture.mysql import MysqlCapture
+from db.capture.plan import CapturePlan, make_plan
 from db.capture.postgresql import PostgresqlCapture
 from db.capture.sqlite import SqliteCapture
 from db.database import Database
-from db.outbox import Outbox, create_table_sql
-from db.settings import Rows, TypeSettings
-from schemas.errors import Refused
+from db.outbox.notes import NOTES, NotesDenied, notes_of
+from db.outbox.table import create_table_sql, resync_sql
+from db.settings import TypeSettings
+from schemas.errors import Outage, Refused
 
 _DIALECTS: dict[str, type[CaptureDialect]] = {
     "postgresql": PostgresqlCapture,
     "mysql": MysqlCapture,
     "sqlite": SqliteCapture,
 }
+# A note that outlives the triggers, so that losing them all is not taken for never having had any.
+_METHOD, _TRIGGERS = "method", "triggers"
 
 
 @dataclass
-class CapturePlan:
-    """How the source differs from what the types call for."""
+class Inspection:
+    # False without capture, and with `--outbox-only`. Then there are no problems.
+    uses_triggers: bool = False
+    # Changes go unannounced now. Sentences; `restock capture install` is the remedy unless one names another.
+    problems: list[str] = field(default_factory=list)
+    # Sentences, each with its remedy.
+    warnings: list[str] = field(default_factory=list)
+    # Those that the problems concern.
+    incomplete_types: set[str] = field(default_factory=set)
+    # As in CapturePlan.
+    revisions: dict[tuple[str, TableName | None, str], str] = field(default_factory=dict)
 
-    captured: list[str] = field(default_factory=list)
-    # Why not, by the name of the setting.
-    skipped: dict[str, str] = field(default_factory=dict)
-    wanted: list[Part] = field(default_factory=list)
-    missing: list[Part] = field(default_factory=list)
-    stale: list[Part] = field(default_factory=list)
+    def lapsed_since(self, earlier: "Inspection") -> set[str]:
+        """The types whose capture is whole now, and was not, or may not have been, at some time since."""
+        revised = {key[0] for key, now in self.revisions.items() if earlier.revisions.get(key, now) != now}
+        return (earlier.incomplete_types | revised) & {key[0] for key in self.revisions} - self.incomplete_types
 
 
 class Capture:
@@ -36,87 +49,120 @@ class Capture:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._dialect = _DIALECTS[database.dialect](database)
+        self._notes = notes_of(database)
 
-    def plan(self, types: Mapping[str, TypeSettings], keys: Mapping[str, Sequence[str]]) -> CapturePlan:
-        """`keys` holds each type's key columns."""
-        plan = CapturePlan()
-        by_table: dict[TableName, list[Announcement]] = {}
-        for name, definition in sorted(types.items()):
-            relations: list[tuple[str, Rows, Sequence[str]]] = [(name, definition, keys[name])]
-            relations += [
-                (f"{name}.children.{label}", child, child.on) for label, child in sorted(definition.children.items())
-            ]
-            for label, rows, key in relations:
-                table = self._dialect.find_table(rows.schema_name, rows.table) if rows.table else None
-                if table is None:
-                    plan.skipped[label] = (
-                        f"{rows.table} is a view, or not a plain table" if rows.table else "it is a query"
-                    )
-                    continue
-                announcement = Announcement(name, self._columns(label, table, key), rows is not definition)
-                by_table.setdefault(table, []).append(announcement)
-                plan.captured.append(label)
-        plan.wanted = [part for each in by_table.items() for part in self._dialect.wanted(*each)]
-        installed = self._dialect.installed()
-        plan.missing, plan.stale = _without(plan.wanted, installed), _without(installed, plan.wanted)
-        return plan
+    def inspect(self, types: Mapping[str, TypeSettings]) -> Inspection:
+        """Compare what is installed with what the types need, and change nothing.
+
+        It takes a few catalogue statements for all the types together, and finds their keys itself. A missing table
+        or column is a problem, not an exception. Warnings name what triggers cannot follow, and what they should not
+        be left as.
+        """
+        dialect = self._dialect()
+        plan = make_plan(dialect, types, everywhere=False)
+        noted, warnings = False, []
+        try:
+            noted = self._notes.get(_METHOD) == _TRIGGERS
+        except NotesDenied:
+            warnings.append(f"Grant SELECT, INSERT and UPDATE on {NOTES}, so that a second deployment is refused.")
+        if not plan.installed and plan.has_outbox and not dialect.shows_triggers():
+            warnings.append("This user cannot see triggers, so nothing notices if they are lost. Grant it TRIGGER.")
+            return Inspection(noted, warnings=warnings)
+        if not (plan.installed or noted):
+            return Inspection(warnings=warnings)
+        warnings += plan.warnings
+        if any(part.older for part in plan.installed):
+            warnings.append("Triggers of an earlier release are in use. `restock capture install` upgrades them.")
+        gaps = [*plan.obstacles, *plan.uncovered]
+        problems = list(dict.fromkeys(gap.reason for gap in gaps))
+        return Inspection(True, problems, warnings, {gap.type for gap in gaps}, plan.revisions)
 
     def unwatched(self, types: Mapping[str, TypeSettings]) -> list[str]:
-        """The types' tables that have no working trigger of ours. None, where no triggers are in use."""
-        if not (installed := self._dialect.installed()):
+        if not self.inspect(types).problems:
             return []
-        watched = {part.table for part in installed if part.enabled}
-        relations: list[Rows] = [rows for one in types.values() for rows in (one, *one.children.values())]
-        tables = {self._dialect.find_table(rows.schema_name, rows.table) for rows in relations if rows.table}
-        return sorted(table.name for table in tables - watched if table is not None)
+        gaps = make_plan(self._dialect(), types, everywhere=False).uncovered
+        return sorted({gap.part.table.name if gap.part and gap.part.table else gap.type for gap in gaps})
+
+    def plan(self, types: Mapping[str, TypeSettings], keys: object = None) -> CapturePlan:
+        """With no types, it is the plan for the outbox alone."""
+        plan = make_plan(self._dialect(), types, everywhere=True)
+        if plan.obstacles:
+            raise Refused(plan.obstacles[0].reason)
+        if plan.has_outbox or plan.installed or self._notes.get(_METHOD):
+            plan.mended = {gap.type for gap in plan.uncovered}
+        return plan
 
     def install(self, plan: CapturePlan) -> None:
-        """Touches only what differs, so a repeat locks nothing."""
-        if not Outbox(self._database).exists() or self._dialect.beside_outbox():
-            self._run([self._outbox_step()])
-        self._run(_replacement(plan.missing, plan.stale))
+        """Touches only what differs, so a repeat locks nothing. Orders a resync of the plan's `mended` types."""
+        dialect = self._dialect()
+        steps = _replacement(dialect, plan, plan.missing)
+        if not plan.has_outbox or dialect.beside_outbox():
+            steps.insert(0, self._outbox_step(dialect, plan))
+        self._run(dialect, steps)
+        with suppress(NotesDenied):
+            if plan.wanted:
+                self._notes.put(_METHOD, _TRIGGERS)
+            else:
+                self._notes.forget(_METHOD)
+
+    def remember_triggers(self) -> None:
+        """For those that `install` did not make: an earlier release did, or the printed SQL."""
+        with suppress(NotesDenied):
+            if self._notes.get(_METHOD) is None:
+                self._notes.put(_METHOD, _TRIGGERS)
 
     def script(self, plan: CapturePlan) -> str:
         """All of the installation, whatever is there already, as SQL that can be run twice."""
-        return self._dialect.script([self._outbox_step(), *_replacement(plan.wanted, plan.stale)])
+        dialect = self._dialect()
+        steps = [self._outbox_step(dialect, plan), self._notes.create_sql(dialect.at_home(NOTES))]
+        return dialect.script([*filter(None, steps), *_replacement(dialect, plan, plan.wanted)])
 
-    def drop_triggers(self) -> list[Part]:
-        installed = self._dialect.installed()
-        self._run(part.sql for part in installed)
+    def drop_triggers(self) -> list[InstalledPart]:
+        dialect = self._dialect()
+        installed = dialect.installed()
+        self._run(dialect, (part.drop for part in installed))
+        self._notes.forget(_METHOD)
         return installed
 
     def drop_outbox(self) -> None:
-        """Drop the triggers first, or every write to their tables fails."""
-        self._run([(f"DROP TABLE IF EXISTS {self._dialect.outbox}",)])
+        """Drop the triggers first."""
+        dialect = self._dialect()
+        self._run(dialect, [(f"DROP TABLE IF EXISTS {dialect.at_home()}",)])
+        self._notes.drop()
 
-    def _outbox_step(self) -> Step:
-        return create_table_sql(self._database.dialect, self._dialect.outbox), *self._dialect.beside_outbox()
+    def _dialect(self) -> CaptureDialect:
+        """A new one for each call, because it remembers what it has read."""
+        return _DIALECTS[self._database.dialect](self._database)
 
-    def _columns(self, label: str, table: TableName, names: Sequence[str]) -> tuple[KeyColumn, ...]:
-        # A trigger that names a missing column would be accepted, and then fail the application's writes.
-        columns = {column.name: column for column in self._dialect.columns(table)}
-        for name in names:
-            if name not in columns:
-                raise Refused(f"types.{label}: {table.name} has no column {name}. Correct `key` or `on`.")
-        return tuple(columns[name] for name in names)
+    def _outbox_step(self, dialect: CaptureDialect, plan: CapturePlan) -> Step:
+        create = create_table_sql(self._database.dialect, dialect.at_home()), *dialect.beside_outbox()
+        resynced = plan.mended - {gap.type for gap in plan.uncovered if gap.part}
+        return (*create, resync_sql(dialect.at_home(), resynced)) if resynced else create
 
-    def _run(self, steps: Iterable[Step]) -> None:
+    def _run(self, dialect: CaptureDialect, steps: Iterable[Step]) -> None:
         # A transaction for each step: holding one table while waiting for another could deadlock a writer.
-        for step in steps:
-            with self._database.transaction() as connection:
-                for statement in (*self._dialect.preamble, *step):
-                    connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+        try:
+            for step in steps:
+                with self._database.transaction() as connection:
+                    for statement in (*dialect.preamble, *step):
+                        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+        except Outage as outage:
+            if remedy := dialect.remedy(outage):
+                raise Refused(f"{self._database}: {remedy}") from None
+            raise
 
 
-def _without(parts: list[Part], others: list[Part]) -> list[Part]:
-    excluded = set(others)
-    return [part for part in parts if part not in excluded]
-
-
-def _replacement(new: list[Part], stale: list[Part]) -> list[Step]:
+def _replacement(dialect: CaptureDialect, plan: CapturePlan, new: Sequence[WantedPart]) -> list[Step]:
     """New before old, so that a write in between is announced twice rather than never."""
+    # A type's resync goes with the last part that it lacks. If we stop before that, the next run still orders it.
+    last_parts = {gap.type: gap.part for gap in plan.uncovered if gap.part and gap.type in plan.mended}
+    resyncs = defaultdict(list)
+    for type_name, part in last_parts.items():
+        resyncs[part].append(type_name)
+    creates = [
+        (*part.create, resync_sql(dialect.at_home(), resyncs[part])) if part in resyncs else part.create for part in new
+    ]
     names = {part.name for part in new}
     # These capture nothing of ours: they are disabled, or went along with a table that was renamed.
-    in_the_way = [part for part in stale if part.name in names]
-    return [part.sql for part in (*in_the_way, *new, *_without(stale, in_the_way))]
+    in_the_way = [part.drop for part in plan.stale if part.name in names]
+    return [*in_the_way, *creates, *(part.drop for part in plan.stale if part.name not in names)]

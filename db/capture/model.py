@@ -3,34 +3,44 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from db.database import Database
-from db.names import quote
 from db.outbox import TABLE
 
 PREFIX = "restock_capture_"
+# The SQL for this many tables is remembered, so that a periodic check does not write it anew.
+REMEMBERED = 4096
 # Statements that belong in one transaction.
 Step = tuple[str, ...]
+# A table as the settings name it. A schema of None is the default one.
+Reference = tuple[str | None, str]
 
 
-@dataclass(frozen=True)
-class TableName:
+class TableName(NamedTuple):
     schema: str
     name: str
 
 
-@dataclass(frozen=True)
-class KeyColumn:
+class KeyColumn(NamedTuple):
     name: str
     # The database's name for the type, in lower case and without a length.
     type: str
 
 
-@dataclass(frozen=True)
-class Announcement:
+@dataclass
+class CatalogueTable:
+    name: TableName
+    # False for a view, or anything else that triggers cannot watch.
+    takes_triggers: bool
+    # Those that were asked for, and the primary key's.
+    columns: dict[str, KeyColumn] = field(default_factory=dict)
+    primary_key: list[str] = field(default_factory=list)
+
+
+class Announcement(NamedTuple):
     """A change to a row announces the object of `type` whose key is in `columns`."""
 
     type: str
@@ -45,17 +55,61 @@ class Announcement:
     def vanished(self) -> str:
         return "update" if self.of_parent else "delete"
 
+    @property
+    def comment(self) -> str:
+        """Puts the key's types in a trigger's text, so that a retyped key calls for a new trigger."""
+        types = (re.sub(r"\W", "_", column.type, flags=re.ASCII) for column in self.columns)
+        return f"  /* {self.type}: {', '.join(types)} */\n"
 
-@dataclass(frozen=True)
-class Part:
+
+Announcements = Mapping[TableName, tuple[Announcement, ...]]
+
+
+class Duty(NamedTuple):
+    """What a trigger does for one type. Any trigger of ours on the table whose body has the text does it too."""
+
+    type: str
+    text: str | None = None
+    # The same in a trigger of an earlier release.
+    older_text: str | None = None
+
+
+class WantedPart(NamedTuple):
     """A trigger or a function. Its name ends in a digest of what it does, and so says if it is current."""
 
     name: str
     # None for a function.
     table: TableName | None
-    # The statement that makes a wanted part, or that drops an installed one.
-    sql: Step = field(compare=False)
-    enabled: bool = True
+    create: Step
+    duties: tuple[Duty, ...] = ()
+    # The writes that go unannounced without it.
+    writes: str = "changes"
+    # Set if its absence is made up for: by a resync whenever this value changes.
+    stand_in: str | None = None
+    # Few applications make such writes, so it is not asked of a table whose triggers are older.
+    precaution: bool = False
+
+
+class InstalledPart(NamedTuple):
+    name: str
+    table: TableName | None
+    drop: Step
+    # None if this user may not read it.
+    body: str | None = ""
+    # Of an earlier release. It announces as well, but fails the write when it cannot.
+    older: bool = False
+    # Why it announces nothing, as the end of a sentence.
+    fault: str | None = None
+    # Changes when it may have been off for a while.
+    revision: str = ""
+
+
+@dataclass
+class Wanted:
+    # In the order to create them.
+    parts: list[WantedPart] = field(default_factory=list)
+    # Sentences about writes that no trigger can see.
+    blind_spots: list[str] = field(default_factory=list)
 
 
 def part_name(table: TableName, event: str, definition: str) -> str:
@@ -66,33 +120,36 @@ def part_name(table: TableName, event: str, definition: str) -> str:
 
 
 class CaptureDialect(ABC):
-    """One database's catalogue and trigger syntax."""
+    """One database's catalogue and trigger syntax. A call takes a few statements, however many tables there are."""
 
-    quote = staticmethod(quote)
     # Run before each step.
     preamble: Step = ()
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    @property
-    def outbox(self) -> str:
-        return TABLE
+    def at_home(self, name: str = TABLE) -> str:
+        """The outbox, or something beside it, for use in SQL."""
+        return name
 
     @abstractmethod
-    def find_table(self, schema: str | None, name: str) -> TableName | None:
-        """None for a view, or anything else that triggers cannot watch."""
+    def tables(self, references: Collection[Reference], columns: Collection[str]) -> dict[Reference, CatalogueTable]:
+        """Those that exist."""
 
     @abstractmethod
-    def columns(self, table: TableName) -> list[KeyColumn]: ...
+    def wanted(self, announcements: Announcements) -> Wanted: ...
 
     @abstractmethod
-    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
-        """In the order to create them."""
+    def installed(self, schemas: Collection[str] | None = None) -> list[InstalledPart]:
+        """All that write to this source's outbox, in the order to drop them. It may skip other schemas than these."""
 
-    @abstractmethod
-    def installed(self) -> list[Part]:
-        """All that write to this source's outbox, in the order to drop them."""
+    def shows_triggers(self) -> bool:
+        """Whether this user would see a trigger if there were one."""
+        return True
+
+    def remedy(self, error: Exception) -> str | None:
+        """For a failed step, if there is a better one than to try again with the usual rights."""
+        return None
 
     def beside_outbox(self) -> Step:
         """What the triggers need apart from the table. It goes when the table is dropped."""

@@ -1,40 +1,73 @@
-"""Capture on PostgreSQL."""
+"""What capture reads from PostgreSQL's catalogue."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from db.capture.ids import postgresql_id, postgresql_settings
-from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
-from db.outbox import TABLE
+from db.capture.model import (
+    PREFIX,
+    Announcements,
+    CaptureDialect,
+    CatalogueTable,
+    InstalledPart,
+    KeyColumn,
+    Reference,
+    Step,
+    TableName,
+    Wanted,
+)
+from db.capture.postgresql_triggers import GUARD, FamilyMember, parts
+from db.names import quote
+from db.outbox.notes import NOTES
+from db.outbox.table import TABLE
 from schemas.errors import Refused
 
-_TRANSITIONS = {
-    "INSERT": "REFERENCING NEW TABLE AS new_rows ",
-    "UPDATE": "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows ",
-    "DELETE": "REFERENCING OLD TABLE AS old_rows ",
-    "TRUNCATE": "",
-}
 _CLASSES = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
-_FAMILY = f"""
-    WITH RECURSIVE family(oid) AS (
-        SELECT to_regclass(%s)::oid
-        UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
-    )
-    SELECT n.nspname, c.relname, c.relispartition,
-           c.relkind = 'p' OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))
-    FROM {_CLASSES} JOIN family ON family.oid = c.oid WHERE c.relkind IN ('r', 'p') ORDER BY 1, 2
-"""
+_ASKED = "unnest(%s::text[]) WITH ORDINALITY asked (name, place)"
 # Follows domains to their base type.
-_COLUMNS = """
-    WITH RECURSIVE typed(name, oid) AS (
-        SELECT attname, atttypid FROM pg_attribute WHERE attrelid = to_regclass(%s)
-        UNION SELECT name, typbasetype FROM typed JOIN pg_type USING (oid) WHERE typtype = 'd'
+_TABLES = f"""
+    WITH RECURSIVE typed AS (
+        SELECT place, n.nspname, c.relname, c.relkind, attname, atttypid AS oid, array_position(conkey, attnum) AS part
+        FROM {_ASKED} JOIN ({_CLASSES}) ON c.oid = to_regclass(asked.name)
+        LEFT JOIN pg_constraint ON conrelid = c.oid AND contype = 'p'
+        LEFT JOIN pg_attribute ON attrelid = c.oid AND (attname = ANY (%s::text[]) OR attnum = ANY (conkey))
+        UNION ALL SELECT place, nspname, relname, relkind, attname, typbasetype, part
+        FROM typed JOIN pg_type USING (oid) WHERE typtype = 'd'
     )
-    SELECT name, typname FROM typed JOIN pg_type USING (oid) WHERE typtype != 'd'
+    SELECT place, nspname, relname, relkind IN ('r', 'p'), attname, typname, part IS NOT NULL
+    FROM typed LEFT JOIN pg_type USING (oid) WHERE typtype IS DISTINCT FROM 'd' ORDER BY part
 """
-_OUR_FUNCTIONS = """
-    SELECT p.oid, p.proname FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-    WHERE n.nspname = %s AND starts_with(p.proname, %s) AND p.prorettype = 'trigger'::regtype
+_FAMILIES = f"""
+    WITH RECURSIVE family AS (
+        SELECT place, to_regclass(name)::oid AS oid FROM {_ASKED}
+        UNION SELECT place, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+    )
+    SELECT place, n.nspname, c.relname, c.relkind IN ('r', 'p'), c.relispartition,
+           c.relkind = 'p' OR c.oid IN (
+               SELECT inhrelid FROM pg_inherits UNION SELECT inhparent FROM pg_inherits
+               UNION SELECT srrelid FROM pg_subscription_rel
+           ),
+           pg_has_role(c.relowner, 'USAGE'), CASE WHEN c.relispartition THEN c.relfilenode::text ELSE '' END
+    FROM {_CLASSES} JOIN family ON family.oid = c.oid ORDER BY 2, 3
+"""
+# A row of the catalogue gets a new xmin when it is altered, and the outbox a new file when it is emptied.
+_FUNCTIONS = """
+    SELECT p.oid, p.proname, p.prosrc, concat(p.xmin, ' ', t.xmin, ' ', o.relfilenode),
+           NOT has_schema_privilege(p.proowner, n.oid, 'USAGE')
+           OR NOT has_any_column_privilege(p.proowner, o.oid, 'INSERT')
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    LEFT JOIN pg_class o ON o.relnamespace = n.oid AND o.relname = %s LEFT JOIN pg_type t ON t.oid = o.reltype
+    WHERE n.nspname = %s AND p.proname >= %s AND starts_with(p.proname, %s) AND p.prorettype = 'trigger'::regtype
+"""
+# A partition's copy of its parent's trigger can be disabled alone.
+_TRIGGERS = f"""
+    WITH disabled AS (
+        SELECT oid, tgfoid, tgparentid FROM pg_trigger WHERE tgenabled NOT IN ('O', 'A')
+        OR tgenabled = 'O' AND tgrelid IN (SELECT srrelid FROM pg_subscription_rel)
+    )
+    SELECT t.tgfoid, t.tgname, n.nspname, c.relname, t.xmin::text,
+           t.oid IN (SELECT oid FROM disabled) OR t.tgfoid IN (SELECT tgfoid FROM disabled WHERE tgparentid != 0)
+    FROM {_CLASSES} JOIN pg_trigger t ON t.tgrelid = c.oid WHERE t.tgparentid = 0 AND NOT t.tgisinternal
 """
 
 
@@ -42,63 +75,49 @@ class PostgresqlCapture(CaptureDialect):
     # While DDL waits for a table, every later write to that table waits behind it.
     preamble = ("SET LOCAL lock_timeout = '2s'",)
 
-    @property
-    def outbox(self) -> str:
-        return self.quote(self._home, TABLE)
+    def at_home(self, name: str = TABLE) -> str:
+        return quote(self._home, name)
 
-    def find_table(self, schema: str | None, name: str) -> TableName | None:
-        found = self._read(
-            f"SELECT n.nspname, c.relname FROM {_CLASSES} WHERE c.oid = to_regclass(%s) AND c.relkind IN ('r', 'p')",
-            self.quote(schema or None, name),
-        )
-        return TableName(*found[0]) if found else None
+    def tables(self, references: Collection[Reference], columns: Collection[str]) -> dict[Reference, CatalogueTable]:
+        asked, found = list(references), {}
+        rows = self._read(_TABLES, [quote(*reference) for reference in asked], list(columns))
+        for place, schema, name, plain, column, kind, in_key in rows:
+            if (reference := asked[place - 1]) not in found:
+                found[reference] = CatalogueTable(TableName(schema, name), plain)
+            if column is not None:
+                found[reference].columns[column] = KeyColumn(column, kind)
+            if in_key:
+                found[reference].primary_key.append(column)
+        return found
 
-    def columns(self, table: TableName) -> list[KeyColumn]:
-        return [KeyColumn(*column) for column in self._read(_COLUMNS, self.quote(table.schema, table.name))]
+    def wanted(self, announcements: Announcements) -> Wanted:
+        tables, wanted = list(announcements), Wanted()
+        families = defaultdict(list)
+        for place, schema, name, plain, *facts in self._read(_FAMILIES, [quote(*table) for table in tables]):
+            if plain:
+                families[tables[place - 1]].append(FamilyMember(TableName(schema, name), *facts))
+            else:
+                wanted.blind_spots.append(
+                    f"Rows of {tables[place - 1].name} are in the foreign table {name}, which changes without a "
+                    "trigger. Announce a resync after it does."
+                )
+        for table in tables:
+            wanted.parts += parts(self._home, table, tuple(families[table]), announcements[table])
+        return wanted
 
-    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
-        family = self._read(_FAMILY, self.quote(table.schema, table.name))
-        # A statement trigger misses a write that names another member of the table's family.
-        by_row = any(related for *_, related in family)
-        settings = postgresql_settings(column.type for each in announcements for column in each.columns)
-        parts = []
-        for event, transitions in _TRANSITIONS.items():
-            each_row = by_row and event != "TRUNCATE"
-            write = self._for_row if each_row else self._for_statement
-            function = self._function(table, event, settings, [write(event, each) for each in announcements])
-            parts.append(function)
-            level = "FOR EACH ROW" if each_row else f"{transitions}FOR EACH STATEMENT"
-            for schema, name, is_partition, _ in family:
-                member = TableName(schema, name)
-                # Partitions, future ones too, get their parent's row triggers by themselves.
-                if not (each_row and is_partition and member != table):
-                    create = (
-                        f"CREATE OR REPLACE TRIGGER {function.name}\n"
-                        f"AFTER {event} ON {self.quote(schema, name)} {level}\n"
-                        f"EXECUTE FUNCTION {self.quote(self._home, function.name)}()"
-                    )
-                    parts.append(Part(function.name, member, (create,)))
-        return parts
-
-    def installed(self) -> list[Part]:
-        triggers = self._read(
-            f"SELECT tgname, n.nspname, c.relname, tgenabled IN ('O', 'A') FROM {_CLASSES}"
-            f" JOIN pg_trigger ON tgrelid = c.oid JOIN ({_OUR_FUNCTIONS}) ours ON ours.oid = tgfoid"
-            " WHERE tgparentid = 0",
-            self._home,
-            PREFIX,
-        )
-        return [
-            Part(
-                name,
-                TableName(schema, table),
-                (f"DROP TRIGGER IF EXISTS {self.quote(name)} ON {self.quote(schema, table)}",),
-                enabled,
-            )
-            for name, schema, table, enabled in triggers
-        ] + [
-            Part(name, None, (f"DROP FUNCTION IF EXISTS {self.quote(self._home, name)}()",))
-            for _, name in self._read(_OUR_FUNCTIONS, self._home, PREFIX)
+    def installed(self, schemas: Collection[str] | None = None) -> list[InstalledPart]:
+        functions = {oid: facts for oid, *facts in self._read(_FUNCTIONS, TABLE, self._home, PREFIX, PREFIX)}
+        found = []
+        for oid, name, schema, table, xmin, disabled in self._read(_TRIGGERS) if functions else ():
+            if oid in functions:
+                _, body, revision, denied = functions[oid]
+                fault = f"belongs to a role that may not insert into {TABLE}; grant it that" if denied else None
+                drop = (f"DROP TRIGGER IF EXISTS {quote(name)} ON {quote(schema, table)}",)
+                state = GUARD not in body, "is disabled" if disabled else fault, f"{xmin} {revision}"
+                found.append(InstalledPart(name, TableName(schema, table), drop, body, *state))
+        return found + [
+            InstalledPart(name, None, (f"DROP FUNCTION IF EXISTS {self.at_home(name)}()",))
+            for name, *_ in functions.values()
         ]
 
     def script(self, steps: Sequence[Step]) -> str:
@@ -107,81 +126,8 @@ class PostgresqlCapture(CaptureDialect):
     @cached_property
     def _home(self) -> str:
         """The schema of the outbox and the functions."""
-        [(schema,)] = self._read(
-            f"SELECT coalesce((SELECT nspname FROM {_CLASSES} WHERE c.oid = to_regclass(%s)), current_schema())",
-            TABLE,
-        )
+        schema_of = f"(SELECT nspname FROM {_CLASSES} WHERE c.oid = to_regclass(%s))"
+        [(schema,)] = self._read(f"SELECT coalesce({schema_of}, {schema_of}, current_schema())", TABLE, NOTES)
         if schema is None:
             raise Refused(f"{self._database}: no schema on the search_path exists. Create one for {TABLE}.")
         return str(schema)
-
-    def _function(self, table: TableName, event: str, settings: str, statements: list[str]) -> Part:
-        body = (
-            "#variable_conflict use_column\n"
-            "BEGIN\n"
-            "  IF current_setting('restock.capture', true) = 'off' THEN RETURN NULL; END IF;\n"
-            f"{''.join(statements)}"
-            "  RETURN NULL;\n"
-            "END"
-        )
-        tag = "body"
-        while f"${tag}$" in body:
-            tag += "_"
-        # It runs with its owner's rights: writers need none on the outbox, and must not steer it.
-        definition = (
-            "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n"
-            f"SET search_path = pg_catalog, pg_temp{settings}\nAS ${tag}$\n{body}\n${tag}$"
-        )
-        name = part_name(table, event, definition)
-        function = f"FUNCTION {self.quote(self._home, name)}()"
-        return Part(
-            name,
-            None,
-            (f"CREATE OR REPLACE {function}\n{definition}", f"REVOKE ALL ON {function} FROM PUBLIC"),
-        )
-
-    def _for_statement(self, event: str, announcement: Announcement) -> str:
-        insert = f"  INSERT INTO {self.outbox} (type, id, op)\n  SELECT '{announcement.type}'"
-        if event == "TRUNCATE":
-            return f"{insert}, NULL, 'resync';\n"
-        key = self._id("r", announcement)
-        if event == "UPDATE":
-            # The two tables cannot be paired row by row, but an id is in one of them or in both.
-            op = (
-                f"CASE WHEN bool_and(is_new) THEN '{announcement.appeared}'"
-                f" WHEN bool_or(is_new) THEN 'update' ELSE '{announcement.vanished}' END"
-            )
-            return (
-                f"{insert}, id, {op}\n"
-                f"  FROM (SELECT {key}, false FROM old_rows r\n"
-                f"        UNION ALL SELECT {key}, true FROM new_rows r) changed (id, is_new)\n"
-                "  WHERE id IS NOT NULL GROUP BY id;\n"
-            )
-        rows, op = ("new_rows", announcement.appeared) if event == "INSERT" else ("old_rows", announcement.vanished)
-        once = " GROUP BY id" if announcement.of_parent else ""
-        changed = f"(SELECT {key} FROM {rows} r) changed (id)"
-        return f"{insert}, id, '{op}' FROM {changed} WHERE id IS NOT NULL{once};\n"
-
-    def _for_row(self, event: str, announcement: Announcement) -> str:
-        old, new = self._id("OLD", announcement), self._id("NEW", announcement)
-        appeared, vanished = f"'{announcement.appeared}'", f"'{announcement.vanished}'"
-
-        def insert(key: str, op: str, condition: str = "") -> str:
-            return (
-                f"  IF {key} IS NOT NULL{condition} THEN\n"
-                f"    INSERT INTO {self.outbox} (type, id, op) VALUES ('{announcement.type}', {key}, {op});\n"
-                "  END IF;\n"
-            )
-
-        if event == "INSERT":
-            return insert(new, appeared)
-        if event == "DELETE":
-            return insert(old, vanished)
-        moved = f"{old} IS DISTINCT FROM {new}"
-        return insert(old, vanished, f" AND {moved}") + insert(
-            new, f"CASE WHEN {moved} THEN {appeared} ELSE 'update' END"
-        )
-
-    def _id(self, row: str, announcement: Announcement) -> str:
-        key = [(f"{row}.{self.quote(column.name)}", column.type) for column in announcement.columns]
-        return f'(({postgresql_id(key)}) COLLATE "C")'

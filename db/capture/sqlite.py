@@ -1,65 +1,93 @@
-"""Capture on SQLite."""
+"""What capture reads from SQLite's catalogue."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Collection
 
-from db.capture.ids import sqlite_id
-from db.capture.model import PREFIX, Announcement, CaptureDialect, KeyColumn, Part, Step, TableName, part_name
-from db.outbox import TABLE
+from db.capture.model import (
+    PREFIX,
+    Announcements,
+    CaptureDialect,
+    CatalogueTable,
+    InstalledPart,
+    KeyColumn,
+    Reference,
+    Step,
+    TableName,
+    Wanted,
+)
+from db.capture.sqlite_triggers import COMMENTED, UniqueKey, parts, unique_key
+from db.database import Database
+from db.names import quote
+from db.outbox.table import TABLE, UNTAKEN_RESYNC
 
-# SQLite has one writer and no variables, so the off switch is a resync that no relay has taken yet.
-# It is sent after this write commits, and so covers it. It cannot be left on by mistake.
-_UNTAKEN_RESYNC = "op = 'resync' AND id IS NULL AND leased_until = 0"
+_TABLES = """
+    SELECT m.name, m.type = 'table' AND m.rootpage > 0 FROM sqlite_master m WHERE m.type IN ('table', 'view')
+"""
+_COLUMNS = """
+    SELECT t.value, c.name, lower(c.type), c.pk FROM json_each(?) t, pragma_table_xinfo(t.value) c ORDER BY c.pk, c.cid
+"""
+_UNIQUE_INDEXES = """
+    SELECT t.value, i.name, i.origin, c.name, c.coll
+    FROM json_each(?) t, pragma_index_list(t.value) i, pragma_index_xinfo(i.name) c
+    WHERE i."unique" AND c.key ORDER BY i.name, c.seqno
+"""
 
 
 class SqliteCapture(CaptureDialect):
-    def find_table(self, schema: str | None, name: str) -> TableName | None:
-        found = self._read(
-            "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND name = ? COLLATE NOCASE",
-            name,
-        )
-        return TableName("main", found[0][0]) if found else None
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        # Noted by `tables`.
+        self._tables: dict[str, CatalogueTable] = {}
 
-    def columns(self, table: TableName) -> list[KeyColumn]:
-        found = self._read("SELECT name, lower(type) FROM pragma_table_xinfo(?)", table.name)
-        return [KeyColumn(name, declared.partition("(")[0].strip()) for name, declared in found]
+    def tables(self, references: Collection[Reference], columns: Collection[str]) -> dict[Reference, CatalogueTable]:
+        # SQLite folds only ASCII, as bytes do.
+        known = {
+            name.encode().lower(): CatalogueTable(TableName("main", name), bool(plain))
+            for name, plain in self._read(_TABLES)
+        }
+        found = {each: table for each in references if (table := known.get(each[1].encode().lower()))}
+        self._tables = {table.name.name: table for table in found.values() if table.takes_triggers}
+        for name, column, declared, in_key in self._read(_COLUMNS, json.dumps(list(self._tables))):
+            self._tables[name].columns[column] = KeyColumn(column, declared.partition("(")[0].strip())
+            self._tables[name].primary_key += [column] if in_key else []
+        return found
 
     def beside_outbox(self) -> Step:
-        return (f"CREATE INDEX IF NOT EXISTS {TABLE}_resyncs ON {TABLE} (type) WHERE {_UNTAKEN_RESYNC}",)
+        return (f"CREATE INDEX IF NOT EXISTS {TABLE}_resyncs ON {TABLE} (type) WHERE {UNTAKEN_RESYNC}",)
 
-    def wanted(self, table: TableName, announcements: Sequence[Announcement]) -> list[Part]:
-        return [part for each in announcements for part in self._triggers(table, each)]
+    def wanted(self, announcements: Announcements) -> Wanted:
+        unique = self._unique_keys([table.name for table in announcements])
+        return Wanted(
+            [
+                part
+                for table, these in announcements.items()
+                for each in dict.fromkeys(these)
+                for part in parts(table, each, tuple(unique[table.name]))
+            ]
+        )
 
-    def installed(self) -> list[Part]:
+    def installed(self, schemas: Collection[str] | None = None) -> list[InstalledPart]:
         found = self._read(
-            "SELECT name, tbl_name FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?", f"{PREFIX}*"
+            "SELECT name, tbl_name, sql FROM sqlite_master WHERE type = 'trigger' AND name GLOB ?", f"{PREFIX}*"
         )
         return [
-            Part(name, TableName("main", table), (f"DROP TRIGGER IF EXISTS {self.quote(name)}",))
-            for name, table in found
+            InstalledPart(
+                name, TableName("main", table), (f"DROP TRIGGER IF EXISTS {quote(name)}",), sql, COMMENTED not in sql
+            )
+            for name, table, sql in found
         ]
 
-    def _triggers(self, table: TableName, announcement: Announcement) -> Iterator[Part]:
-        old, new = (
-            sqlite_id([(f"{row}.{self.quote(column.name)}", column.type) for column in announcement.columns])
-            for row in ("OLD", "NEW")
-        )
-        appeared, vanished = f"'{announcement.appeared}'", f"'{announcement.vanished}'"
-        moved = f"({old}) COLLATE BINARY IS NOT ({new})"
-        paused = f"SELECT 1 FROM {TABLE} WHERE type = '{announcement.type}' AND {_UNTAKEN_RESYNC}"
-        # One insert to a trigger, with its conditions in WHEN: INSERT ... SELECT would use a temporary table.
-        for event, object_id, op, condition in [
-            ("INSERT", new, appeared, ""),
-            ("UPDATE", new, f"iif({moved}, {appeared}, 'update')", ""),
-            ("UPDATE", old, vanished, f"{moved}\n  AND "),
-            ("DELETE", old, vanished, ""),
-        ]:
-            definition = (
-                f"AFTER {event} ON {self.quote(table.name)}\n"
-                f"WHEN {condition}({object_id}) IS NOT NULL\n"
-                f"  AND NOT EXISTS ({paused})\n"
-                "BEGIN\n"
-                f"  INSERT INTO {TABLE} (type, id, op) VALUES ('{announcement.type}', {object_id}, {op});\n"
-                "END"
-            )
-            name = part_name(table, event, definition)
-            yield Part(name, table, (f"CREATE TRIGGER IF NOT EXISTS {name}\n{definition}",))
+    def _unique_keys(self, tables: list[str]) -> dict[str, list[UniqueKey]]:
+        texts = dict(self._read("SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"))
+        terms = defaultdict(list)
+        for table, index, origin, column, collation in self._read(_UNIQUE_INDEXES, json.dumps(tables)):
+            terms[table, index, origin].append((column, collation))
+        found = defaultdict(list)
+        for (table, index, _), these in terms.items():
+            found[table].append(unique_key(tuple(these), texts.get(index), tuple(self._tables[table].columns)))
+        # An INTEGER PRIMARY KEY is the row's number, and has no index.
+        for table in set(tables) - {table for table, _, origin in terms if origin == "pk"}:
+            for column in self._tables[table].primary_key:
+                found[table].append(unique_key(((column, "BINARY"),), None, (column,)))
+        return found

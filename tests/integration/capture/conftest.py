@@ -8,8 +8,11 @@ from db.database import Database
 from db.outbox import Outbox
 from db.settings import SourceSettings, TypeSettings
 from db.source import Source
+from tests.support.servers.addresses import DatabaseAddress
 
 INVOICE = {"table": "invoice", "children": {"lines": {"table": "line", "on": "invoice_id"}}}
+
+MYSQL = pytest.param("mysql", marks=pytest.mark.long)
 
 
 def definitions(types):
@@ -33,6 +36,10 @@ class Shop:
                 result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
             return [tuple(row) for row in result] if result.returns_rows else None
 
+    def sibling_url(self):
+        """Of a new database on the same server."""
+        return DatabaseAddress(self.url).create_database()
+
     def with_invoices(self):
         self.run(
             "CREATE TABLE invoice (id INTEGER PRIMARY KEY, total INTEGER)",
@@ -45,8 +52,10 @@ class Shop:
         return closing(Source(SourceSettings(url=self.url), definitions(types)))
 
     def plan(self, **types):
-        with self.source(**types) as source:
-            return self.capture.plan(definitions(types), {name: source.shape(name).key for name in types})
+        return self.capture.plan(definitions(types))
+
+    def inspect(self, **types):
+        return self.capture.inspect(definitions(types))
 
     def install(self, **types):
         plan = self.plan(**types)
@@ -58,6 +67,14 @@ class Shop:
         rows = self.outbox.take(10_000)
         self.outbox.delete(rows)
         return sorted((row.type, row.id, row.op) for row in rows)
+
+    def changed(self):
+        """As `announced`, but only what was named: ids, and for a resync its type."""
+        return {type_name if op == "resync" else id_ for type_name, id_, op in self.announced()}
+
+    def ids(self, **types):
+        with self.source(**types) as source:
+            return {each for name in types for each in source.scan(name, None, 1000).loaded.ids}
 
 
 @pytest.fixture
@@ -82,7 +99,12 @@ def shop(open_shop, database_url):
     return open_shop(database_url)
 
 
-@pytest.fixture(params=["postgresql", "mariadb"])
+@pytest.fixture(params=["mariadb", MYSQL])
+def mysql_shop(request, open_shop, new_database):
+    return open_shop(new_database(request.param))
+
+
+@pytest.fixture(params=["postgresql", "mariadb", MYSQL])
 def server_shop(request, open_shop, new_database):
     return open_shop(new_database(request.param))
 

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from db import outbox
+from db.outbox import cursor, leases
 from tests.support.waiting import eventually
 
 
@@ -38,7 +38,8 @@ def test_the_backlog_is_counted_and_aged(shop):
     assert shop.outbox.backlog()[0] == 12_003
 
 
-def test_relays_share_the_rows(shop):
+def test_relays_share_the_rows(server_shop):
+    shop = server_shop
     shop.install()
     shop.run(announce(range(2000)))
 
@@ -55,7 +56,8 @@ def test_relays_share_the_rows(shop):
 
 
 def test_rows_of_a_dead_relay_are_taken_again(shop, monkeypatch):
-    monkeypatch.setattr(outbox, "LEASE_MS", 100)
+    for reader in (cursor, leases):
+        monkeypatch.setattr(reader, "LEASE_MS", 100)
     shop.install()
     shop.run(announce([1]))
     lost = shop.outbox.take(10)

@@ -1,0 +1,59 @@
+"""What a relay, the barrier and `status` ask of the outbox."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import inspect
+
+from db.database import Database
+from db.outbox.cursor import CursorReader
+from db.outbox.leases import LeaseReader
+from db.outbox.table import NOW_MS, TABLE, OutboxRow
+
+_COUNTED_ROWS = 10_000
+
+
+class Outbox:
+    """Every call blocks, and may raise Outage or Conflict."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._reader = CursorReader(database) if database.dialect == "sqlite" else LeaseReader(database)
+
+    def exists(self) -> bool:
+        with self._database.connect() as connection:
+            return inspect(connection).has_table(TABLE)
+
+    def take(self, limit: int) -> list[OutboxRow]:
+        """Lease the oldest unsent rows that no relay holds. With none, this is one small read."""
+        return self._reader.take(limit)
+
+    def delete(self, rows: Sequence[OutboxRow]) -> None:
+        """Call this with all that one `take` gave, once the broker has it, whether or not the lease is over."""
+        if rows:
+            self._reader.confirm(rows)
+
+    def mark(self) -> int | None:
+        """The highest unsent number visible now: None without such rows, or without the table."""
+        return self._read(f"SELECT max(seq) FROM {self._reader.unsent()}")[0] if self.exists() else None
+
+    def holds_up_to(self, mark: int) -> bool:
+        """Whether a row that `mark` covers is still unsent."""
+        lowest = self._read(f"SELECT min(seq) FROM {self._reader.unsent()}")[0] if self.exists() else None
+        return lowest is not None and lowest <= mark
+
+    def backlog(self) -> tuple[int, int]:
+        """The unsent rows, and the first one's age in ms. Past 10,000 rows the count is an upper bound."""
+        if not self.exists():
+            return 0, 0
+        unsent = self._reader.unsent()
+        counted, span, age_ms = self._read(
+            f"SELECT (SELECT count(*) FROM (SELECT seq FROM {unsent} ORDER BY seq LIMIT {_COUNTED_ROWS}) s),"
+            f" (SELECT max(seq) FROM {unsent}) - (SELECT min(seq) FROM {unsent}) + 1,"
+            f" {NOW_MS[self._database.dialect]} - (SELECT created_at FROM {unsent} ORDER BY seq LIMIT 1)"
+        )
+        return counted if counted < _COUNTED_ROWS else span, max(0, int(age_ms or 0))
+
+    def _read(self, sql: str) -> Sequence[Any]:
+        with self._database.connect() as connection:
+            return connection.exec_driver_sql(sql).one()
