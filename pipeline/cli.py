@@ -6,24 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import (
-    browse,
-    capture,
-    config,
-    demo,
-    dlq,
-    explain,
-    get,
-    init,
-    publish,
-    purge,
-    replica,
-    run,
-    status,
-    topics,
-    verify,
-    wait,
-)
+from pipeline.commands import browse, capture, checks, config, demo, dlq, init, objects, publish, replica, run, topics
 from pipeline.process.terminal import print_note
 from schemas.errors import Outage, Refused
 
@@ -39,13 +22,13 @@ app.command()(demo.demo)
 app.command()(init.init)
 app.command()(run.run)
 app.command()(publish.publish)
-app.command()(get.get)
-app.command()(wait.wait)
-app.command()(verify.verify)
-app.command()(status.status)
-app.command()(explain.explain)
+app.command()(objects.get)
+app.command()(checks.wait)
+app.command()(checks.verify)
+app.command()(checks.status)
+app.command()(objects.explain)
 app.command()(browse.browse)
-app.command()(purge.purge)
+app.command()(objects.purge)
 app.add_typer(capture.app, name="capture")
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(config.app, name="config")

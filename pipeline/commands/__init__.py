@@ -1,14 +1,12 @@
-"""One module for each command. They import the service only when they run, so that `--help` is quick."""
+"""The commands: each parses, calls an operation and prints. The service is imported only when one runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from pipeline import operations
 from pipeline.process.terminal import print_note
-
-if TYPE_CHECKING:
-    from pipeline.operations.connections import Connections
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", help="The settings file. [default: restock.toml]", envvar="RESTOCK_CONFIG")
@@ -16,12 +14,11 @@ ConfigOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
-def open_connections(config: Path | None) -> "Connections":
+def open_connections(config: Path | None) -> "operations.connections.Connections":
     from pipeline.config.layers import load
-    from pipeline.operations.connections import Connections
     from pipeline.process import logs
 
-    connections = Connections(load(config))
+    connections = operations.connections.Connections(load(config))
     logs.configure(connections.settings.log)
     return connections
 

@@ -1,9 +1,9 @@
-import sys
 from typing import Annotated
 
 import msgspec
 import typer
 
+from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, open_connections
 from pipeline.process.terminal import moment, print_json, printable
 
@@ -19,14 +19,7 @@ def browse(
     config: ConfigOption = None,
 ) -> None:
     """Print a page of pending messages, decoded, without consuming them."""
-    from pipeline.operations import browse as browsing
-    from pipeline.operations import live_settings
-
-    session = open_connections(config)
-    most = live_settings.in_force(session).browse.limit
-    if limit is not None and limit > most:
-        print(f"Warning: a page holds at most browse.limit = {most} messages.", file=sys.stderr)
-    page = browsing.page(session, queue, min(limit or most, most), start, replica)
+    page = operations.browse.page(open_connections(config), queue, limit, start, replica)
     if as_json:
         print_json(page)
         return

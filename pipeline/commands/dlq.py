@@ -1,35 +1,30 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import typer
 
+from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
-from pipeline.process.terminal import print_json, printable
+from pipeline.process.terminal import moment, print_json, printable
 from schemas.errors import Refused
 
 if TYPE_CHECKING:
-    from pipeline.operations.connections import Connections
-    from pipeline.operations.dead_letters import Handled, Selection
     from schemas.messages import DeadLetter
 
 app = typer.Typer(help="List, replay and discard open dead letters.", no_args_is_help=True)
 
 _SHOWN_BYTES = 2_000
 
-
-class LetterKind(StrEnum):
-    changes = "changes"
-    records = "records"
-
-
 Letters = Annotated[list[str] | None, typer.Argument(metavar="[LETTER]...", help="Ids from `restock dlq list`.")]
 TypeOption = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only changes of this type.")]
 IdOption = Annotated[str | None, typer.Option("--id", metavar="ID", help="Only changes of this object.")]
 ReasonOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Only letters whose reason has this text.")]
 KindOption = Annotated[
-    LetterKind | None, typer.Option(help="Only changes that were given up, or only unreadable records.")
+    Literal["changes", "records"] | None,
+    typer.Option(help="Only changes that were given up, or only unreadable records."),
 ]
 AllReplicas = Annotated[bool, typer.Option("--all-replicas", help="Every replica's letters, from the topic.")]
 AllOption = Annotated[bool, typer.Option("--all", help="This replica's letters, and all unreadable records.")]
@@ -47,10 +42,9 @@ def list_(
     config: ConfigOption = None,
 ) -> None:
     """List this replica's dead changes, and the records that could not be read."""
-    from pipeline.operations import dead_letters
-
     connections = open_connections(config)
-    found = dead_letters.find(connections, _select(connections, None, type_name, object_id, reason, kind), all_replicas)
+    selection = operations.dead_letters.select(connections, None, type_name, object_id, reason, kind)
+    found = operations.dead_letters.find(connections, selection, all_replicas)
     if as_json:
         _print_json_list(found)
     elif not _print_lines(found):
@@ -69,18 +63,17 @@ def show(
     config: ConfigOption = None,
 ) -> None:
     """Print letters in full, with the bytes of unreadable records."""
-    from pipeline.operations import dead_letters
-
     connections = open_connections(config)
-    found = dead_letters.find(
-        connections, _select(connections, letter_ids, type_name, object_id, reason, kind), all_replicas
-    )
+    selection = operations.dead_letters.select(connections, letter_ids, type_name, object_id, reason, kind)
+    found = operations.dead_letters.find(connections, selection, all_replicas)
     if not (_print_json_list(found) if as_json else sum(map(_print_in_full, found))):
         raise not_so("No open dead letter matches.")
 
 
-@app.command()
-def replay(
+@app.command("discard", help="Close letters for good.")
+@app.command("replay", help="Try letters again. A change gets all its rounds, and a record goes back to the batcher.")
+def replay_or_discard(
+    context: typer.Context,
     letter_ids: Letters = None,
     type_name: TypeOption = None,
     object_id: IdOption = None,
@@ -91,66 +84,15 @@ def replay(
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
-    """Try letters again. A change gets all its rounds, and a record goes back to the batcher."""
-    from pipeline.operations import dead_letters
-
-    connections = open_connections(config)
-    selection = _select(connections, letter_ids, type_name, object_id, reason, kind)
-    _before_acting(connections, selection, everything, preview=dry_run and not as_json)
-    handled = dead_letters.replay(connections, selection, dry_run)
-    _report("Would replay" if dry_run else "Replayed", handled, selection, dry_run, as_json)
-
-
-@app.command()
-def discard(
-    letter_ids: Letters = None,
-    type_name: TypeOption = None,
-    object_id: IdOption = None,
-    reason: ReasonOption = None,
-    kind: KindOption = None,
-    everything: AllOption = False,
-    dry_run: DryRun = False,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
-) -> None:
-    """Close letters for good."""
-    from pipeline.operations import dead_letters
-
-    connections = open_connections(config)
-    selection = _select(connections, letter_ids, type_name, object_id, reason, kind)
-    _before_acting(connections, selection, everything, preview=dry_run and not as_json)
-    handled = dead_letters.discard(connections, selection, dry_run)
-    _report("Would discard" if dry_run else "Discarded", handled, selection, dry_run, as_json)
-
-
-def _select(
-    connections: "Connections",
-    letter_ids: list[str] | None,
-    type_name: str | None,
-    object_id: str | None,
-    reason: str | None,
-    kind: LetterKind | None,
-) -> "Selection":
-    from pipeline.operations.dead_letters import Selection
-    from pipeline.operations.read import stored_id
-
-    if reason == "":
-        raise Refused("--reason is empty, so it would take every letter. Give a text, or leave it out.")
-    if type_name is not None and object_id is not None and object_id.startswith("["):
-        object_id = stored_id(connections.store, type_name, object_id)
-    return Selection(frozenset(letter_ids or ()), type_name, object_id, reason, kind.value if kind else None)
-
-
-def _before_acting(connections: "Connections", selection: "Selection", everything: bool, preview: bool) -> None:
-    from pipeline.operations import dead_letters
-
-    if selection == dead_letters.EVERY_LETTER and not everything:
+    connections, letters = open_connections(config), operations.dead_letters
+    selection = letters.select(connections, letter_ids, type_name, object_id, reason, kind)
+    if selection == letters.EVERY_LETTER and not everything:
         raise Refused("Say which letters: give their ids, a filter such as --type, or --all.")
-    if preview:
-        _print_lines(dead_letters.find(connections, selection))
-
-
-def _report(verb: str, handled: "Handled", selection: "Selection", dry_run: bool, as_json: bool) -> None:
+    if dry_run and not as_json:
+        _print_lines(letters.find(connections, selection))
+    action, done = (letters.replay, "Replayed") if context.info_name == "replay" else (letters.discard, "Discarded")
+    handled = action(connections, selection, dry_run)
+    verb = f"Would {context.info_name}" if dry_run else done
     if as_json:
         print_json(msgspec.structs.asdict(handled) | {"dry_run": dry_run})
     else:
@@ -164,36 +106,29 @@ def _report(verb: str, handled: "Handled", selection: "Selection", dry_run: bool
         raise not_so(f"{missing} of the letters named are not open here. Another replica's need its own --config.")
 
 
-def _print_lines(found: "Iterator[DeadLetter]") -> int:
+def _print_lines(found: Iterator[DeadLetter]) -> int:
     count = 0
     for count, letter in enumerate(found, 1):
         if count == 1:
             print(f"{'LETTER':16}  {'REPLICA':12}  {'WHAT':32}  ATTEMPTS  REASON")
         what = printable(f"{letter.type} {letter.id}" if letter.replica else f"record {letter.origin}")
-        print(
-            printable(
-                f"{letter.letter_id}  {letter.replica or '-':12}  {what:32}  {letter.attempts:8}  {letter.reason}"
-            )
-        )
+        line = f"{letter.letter_id}  {letter.replica or '-':12}  {what:32}  {letter.attempts:8}  {letter.reason}"
+        print(printable(line))
     return count
 
 
-def _print_json_list(found: "Iterator[DeadLetter]") -> int:
+def _print_json_list(found: Iterator[DeadLetter]) -> int:
     """One letter at a time, since there may be millions."""
-    from pipeline.operations.dead_letters import as_json
-
     count = 0
     for count, letter in enumerate(found, 1):
-        print("[" if count == 1 else ",", msgspec.json.encode(as_json(letter)).decode(), sep="\n  ", end="")
+        text = msgspec.json.encode(operations.dead_letters.as_json(letter)).decode()
+        print("[" if count == 1 else ",", text, sep="\n  ", end="")
     print("\n]" if count else "[]")
     return count
 
 
-def _print_in_full(letter: "DeadLetter") -> int:
-    from pipeline.operations.dead_letters import as_json
-    from pipeline.process.terminal import moment
-
-    for name, value in (as_json(letter) | {"at": moment(letter.failed_at)}).items():
+def _print_in_full(letter: DeadLetter) -> int:
+    for name, value in (operations.dead_letters.as_json(letter) | {"at": moment(letter.failed_at)}).items():
         if isinstance(value, bytes):
             rest = f" ... ({len(value)} bytes; --json has them all)" if len(value) > _SHOWN_BYTES else ""
             value = value[:_SHOWN_BYTES].decode(errors="backslashreplace") + rest

@@ -1,15 +1,12 @@
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from pipeline import operations
 from pipeline.commands import ConfigOption
 from pipeline.process.terminal import printable
-from schemas.errors import Refused
-
-if TYPE_CHECKING:
-    from pipeline.operations.init.survey import SourceSurvey
 
 
 def init(
@@ -27,48 +24,22 @@ def init(
     config: ConfigOption = None,
 ) -> None:
     """Write restock.toml with a type for each table of the source."""
-    from pydantic import SecretStr
-
-    from db.database import Database
-    from db.settings import SourceSettings, StoreSettings
-    from db.store import Store
-    from pipeline.config.layers import DEFAULT_FILE
-    from pipeline.operations.init import settings_file
-    from pipeline.operations.init.survey import survey
-
-    path = config or DEFAULT_FILE
-    if not force:
-        settings_file.refuse_to_replace(path)
-    settings = SourceSettings(url=SecretStr(source_url))
-    source = Database("source", settings.url, settings.timeout_ms)
-    replica = Store(StoreSettings(url=SecretStr(store))).database
-    if source.path is not None and source.path == replica.path:
-        raise Refused(f"{replica} is the source itself. Name another database with --store.")
-
-    found = survey(settings)
-    _print_findings(found)
-    if not found.types:
-        raise Refused(f"{source} has no table with a usable primary key in its default schema. Check the URL.")
-    # A query string can hold a password too.
-    private = any(database.url.password or database.url.query for database in (source, replica))
-    settings_file.write(path, settings_file.render(found, source_url, store, bootstrap_servers or None), private)
-    print(printable(f"Wrote {path} with these types: {', '.join(proposal.name for proposal in found.types)}."))
-    if source.dialect == "postgresql":
+    written = operations.init.initialise(config, source_url, store, bootstrap_servers or None, force, _print_findings)
+    print(printable(f"Wrote {written.path} with these types: {', '.join(written.type_names)}."))
+    if written.source_dialect == "postgresql":
         print("Only the default schema was read. For a table in another, add a type with `schema`.")
-    if private:
+    if written.private:
         print("Only you can read it, because a URL in it may hold a password.")
     if not bootstrap_servers:
         print("Until you set kafka.bootstrap_servers, `restock run` uses a broker in memory.")
-    _print_next_steps(found.types[0].name, config)
+    _print_next_steps(written.type_names[0], config)
 
 
-def _print_findings(found: "SourceSurvey") -> None:
-    from pipeline.operations.init.names import snake_case
-
+def _print_findings(found: "operations.init.survey.SourceSurvey") -> None:
     for table, reason in found.skipped.items():
         print(printable(f"Skipped table {table}: {reason}"))
     for proposal in found.types:
-        if proposal.name != snake_case(proposal.table):
+        if proposal.name != operations.init.names.snake_case(proposal.table):
             print(printable(f"Table {proposal.table} is type {proposal.name}: its own name is taken or makes none."))
         for column in proposal.secrets:
             print(printable(f"Left out column {proposal.table}.{column}: it looks like a secret."))

@@ -1,23 +1,19 @@
 import sys
 from contextlib import closing
-from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
-from pipeline.commands.wait import DEFAULT_TIMEOUT_SECONDS
+from pipeline.commands.checks import DEFAULT_TIMEOUT_SECONDS
 from pipeline.process.terminal import print_json
 from schemas.errors import Refused
 
-if TYPE_CHECKING:
-    from pipeline.operations.publish.publishing import PublishReport
-
-Operation = StrEnum("Operation", "create update delete refresh resync")
+Operation = Literal["create", "update", "delete", "refresh", "resync"]
 
 
 def publish(
@@ -49,10 +45,6 @@ def publish(
     config: ConfigOption = None,
 ) -> None:
     """Announce changes. The whole input is checked first, and nothing is sent if a line is bad."""
-    from pipeline.operations.publish import Options, publishing
-    from pipeline.operations.publish.spool import KeySpool
-    from schemas.formats import KnownType
-
     by_flags = bool(ids) or (op == "resync" and type_name is not None and file is None)
     if ids and file is not None:
         raise Refused("give either a file or --id")
@@ -63,11 +55,12 @@ def publish(
     if not by_flags and file is None and sys.stdin.isatty():
         raise Refused("nothing to publish; give a file, pipe changes in, or pass --type and --id")
 
-    with closing(open_connections(config)) as session, TemporaryFile() as scratch:
-        options = Options(
-            {name: KnownType(key=one.key) for name, one in session.settings.types.items()},
+    with closing(open_connections(config)) as connections, TemporaryFile() as scratch:
+        steps = operations.publish
+        options = steps.options.Options(
+            steps.known_types(connections),
             type=type_name,
-            op=op.value if op else None,
+            op=op,
             version=version,
             committed=committed,
             encoding=encoding,
@@ -75,12 +68,8 @@ def publish(
             header=not no_header,
             verbatim=verbatim,
         )
-        if by_flags:
-            lines = iter(publishing.from_flags(ids or [], options))
-        else:
-            lines = publishing.from_file(None if file == Path("-") else file, options)
-        spool = KeySpool(scratch)
-        report = publishing.check(lines, spool)
+        lines = steps.from_flags(ids or [], options) if by_flags else steps.from_file(file, options)
+        spool, report = steps.check(lines, scratch)
         if report.bad_lines and not skip_bad:
             if as_json and not dry_run:
                 print_json(report)
@@ -91,21 +80,20 @@ def publish(
 
         waiting_for = None
         if dry_run:
-            publishing.print_changes(spool)
+            steps.print_changes(spool)
         else:
-            if report.changes:
-                publishing.send(session, spool, report)
+            steps.send(connections, spool, report)
             if not as_json:
                 print(f"Sent {_count(report.sent, 'change')}.", flush=True)
             if wait and report.failure is None:
-                waiting_for = operations.wait.wait_until_settled(session, timeout, spool)
+                waiting_for = operations.wait.wait_until_settled(connections, timeout, spool)
                 report.settled = waiting_for is None
             if as_json:
                 print_json(report)
     _exit_unless_complete(report, waiting_for and f"Not settled after {timeout:g} s: {waiting_for}")
 
 
-def _exit_unless_complete(report: "PublishReport", unsettled: str | None) -> None:
+def _exit_unless_complete(report: "operations.publish.PublishReport", unsettled: str | None) -> None:
     faults = []
     if report.bad_lines:
         faults.append(f"Left out {_count(report.bad_lines, 'bad line')}.")

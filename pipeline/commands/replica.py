@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, open_connections
 from pipeline.process.terminal import moment, print_json, print_table, printable
 
@@ -11,9 +12,7 @@ app = typer.Typer(help="List the replicas, and remove one that is gone.", no_arg
 @app.command("list")
 def list_(as_json: JsonOption = False, config: ConfigOption = None) -> None:
     """List the replicas that have run under this prefix."""
-    from pipeline.operations import replicas
-
-    known = replicas.known(open_connections(config))
+    known = operations.replicas.known(open_connections(config))
     if as_json:
         print_json(known)
     elif known:
@@ -31,9 +30,7 @@ def retire(
     config: ConfigOption = None,
 ) -> None:
     """Remove a stopped replica's claim, heartbeats, groups and dead letters from Kafka. Its store is left alone."""
-    from pipeline.operations import replicas
-
-    retired = replicas.retire(open_connections(config), name, dry_run)
+    retired = operations.replicas.retire(open_connections(config), name, dry_run)
     if as_json:
         print_json(retired)
         return

@@ -26,9 +26,9 @@ def run(
 
     from pipeline.worker import run_worker
 
-    session = open_connections(config)
-    if not session.settings.types:
+    connections = open_connections(config)
+    if not connections.settings.types:
         raise Refused("The settings define no [types]. `restock init SOURCE_URL` writes restock.toml with them.")
-    for warning in session.settings.warnings():
+    for warning in connections.settings.warnings():
         structlog.get_logger().warning(warning)
-    run_worker(session.config, {name.value for name in role or RoleName})
+    run_worker(connections.config, {name.value for name in role or RoleName})

@@ -93,7 +93,7 @@ def require_live(key: str, settings: Settings) -> None:
     *path, name = key.split(".")
     if len(path) == 2 and path[0] == "types" and path[1] not in settings.types:
         raise Refused(f"{key}: there is no type {path[1]}.{_did_you_mean(path[1], settings.types)}")
-    fields = _section_at(path).model_fields
+    fields = _fields_at(path)
     needs_restart = key.startswith("kafka.client.") or (name == "schema" and "schema_name" in fields)
     if name not in fields and not needs_restart:
         raise Refused(f"{key} is not a setting.{_did_you_mean(name, fields)}")
@@ -143,7 +143,7 @@ def _from_variables(variables: Mapping[str, str]) -> Tree:
         meant = f"{_PREFIX}{section}__{key}"
         # Kubernetes makes RESTOCK_HTTP_PORT=tcp://... for a service named restock-http.
         mistyped = name.lower().startswith(_PREFIX) and meant not in ours and not value.startswith("tcp://")
-        if mistyped and value and key in _section_at([section]).model_fields:
+        if mistyped and value and key in _fields_at([section]):
             raise Refused(f"{name} is not a setting. Did you mean {meant.upper()}?")
     source = EnvSettingsSource(_Variables)
     source.env_vars = {name: value for name, value in ours.items() if value}
@@ -202,7 +202,7 @@ def _describe(error: ErrorDetails) -> str:
     path = [str(part) for part in error["loc"] if part != "[key]"]
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
-        return f"{key} is not a setting.{_did_you_mean(path[-1], _section_at(path[:-1]).model_fields)}"
+        return f"{key} is not a setting.{_did_you_mean(path[-1], _fields_at(path[:-1]))}"
     if error["type"] == "model_type":
         return f"{key}: it is a section; write [{key}] and its keys below"
     if "[key]" in error["loc"]:
@@ -213,18 +213,14 @@ def _describe(error: ErrorDetails) -> str:
     return f"{key}: {message[0].lower()}{message[1:]}" if key else message
 
 
-def _section_at(path: list[str]) -> type[BaseModel]:
+def _fields_at(path: list[str]) -> Mapping[str, Any]:
     found: Any = Settings
     for part in path:
         if isinstance(found, type) and issubclass(found, BaseModel):
             found = found.model_fields[part].annotation if part in found.model_fields else None
         else:
             found = next(reversed(get_args(found)), None)
-    return found if isinstance(found, type) and issubclass(found, BaseModel) else _NoSection
-
-
-class _NoSection(BaseModel):
-    pass
+    return found.model_fields if isinstance(found, type) and issubclass(found, BaseModel) else {}
 
 
 def _did_you_mean(name: str, known: Mapping[str, Any]) -> str:

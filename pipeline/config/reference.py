@@ -21,8 +21,11 @@ class Setting(NamedTuple):
     key: str
     # Safe to print.
     value: Any
+    # Whether it can be changed while the workers run.
     live: bool
     meaning: str
+    # "default", the settings file's path, "secrets folder", "environment", "embedded broker" or "live".
+    source: str = "default"
 
 
 def flatten(section: BaseModel, prefix: str = "") -> Iterator[Setting]:

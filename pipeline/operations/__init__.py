@@ -4,17 +4,16 @@
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import capture, connections, wait
+    from . import browse, capture, connections, dead_letters, explain, init, live_settings, publish  # noqa: F401, I001
+    from . import purge, read, replicas, topics, verify, wait  # noqa: F401
 else:
 
     def __getattr__(name: str) -> ModuleType:
-        if name not in __all__:
+        if find_spec(f"{__name__}.{name}") is None:
             raise AttributeError(name)
         return import_module(f"{__name__}.{name}")
-
-
-__all__ = ["capture", "connections", "wait"]

@@ -8,8 +8,9 @@ from itertools import islice
 from msgspec import Struct
 
 from agents.decoding import cache_decoder
-from pipeline.operations import dead_letters
+from pipeline.operations import dead_letters, live_settings
 from pipeline.operations.connections import Connections
+from pipeline.process.terminal import warn
 from schemas.errors import Refused, Unreadable
 from schemas.messages import Record
 from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER, RETRY_MESSAGE
@@ -44,9 +45,13 @@ _Entries = Generator[tuple[str, int, Pending], None, None]
 
 
 def page(
-    connections: Connections, queue: str, limit: int, start: str | None = None, replica: str | None = None
+    connections: Connections, queue: str, limit: int | None, start: str | None = None, replica: str | None = None
 ) -> MessagePage:
     """In order of partition, then offset. `queue` is one of QUEUES, or an extra topic's name."""
+    most = live_settings.in_force(connections).browse.limit
+    if limit is not None and limit > most:
+        warn(f"a page holds at most browse.limit = {most} messages.")
+    limit = min(limit or most, most)
     place = re.fullmatch(r"([0-9]{1,9}):([0-9]{1,18})", "0:0" if start is None else start)
     if place is None:
         raise Refused("--from takes the value that the page before has printed, such as 2:150.")

@@ -4,7 +4,7 @@ A replica's dead changes are in its store, and the topic has a copy. Unreadable 
 """
 
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from typing import Literal
@@ -14,7 +14,9 @@ from msgspec import Struct
 from agents.rules import letters as rules
 from db.scratch import Scratch
 from pipeline.operations.connections import Connections
+from pipeline.operations.read import stored_id
 from schemas.clock import now_ms
+from schemas.errors import Refused
 from schemas.messages import DeadLetter
 from topics.dead_letters import OpenLetters, Wanted, is_unreadable_record, letter_record, replay_record
 
@@ -55,6 +57,22 @@ class Handled(Struct):
 
 
 EVERY_LETTER = Selection()
+
+
+def select(
+    connections: Connections,
+    letter_ids: list[str] | None,
+    type_name: str | None,
+    object_id: str | None,
+    reason: str | None,
+    kind: Literal["changes", "records"] | None,
+) -> Selection:
+    """From conditions as people type them."""
+    if reason == "":
+        raise Refused("--reason is empty, so it would take every letter. Give a text, or leave it out.")
+    if type_name is not None and object_id is not None and object_id.startswith("["):
+        object_id = stored_id(connections.store, type_name, object_id)
+    return Selection(frozenset(letter_ids or ()), type_name, object_id, reason, kind)
 
 
 def find(
@@ -139,13 +157,10 @@ def in_topic(connections: Connections, wanted: Wanted) -> Iterator[Iterator[Dead
         yield stack.enter_context(closing(iter(letters)))
 
 
-@contextmanager
-def _records(connections: Connections, selection: Selection) -> Iterator[Iterator[DeadLetter]]:
+def _records(connections: Connections, selection: Selection) -> AbstractContextManager[Iterator[DeadLetter]]:
     if not selection.may_take_records:
-        yield iter(())
-        return
-    with in_topic(connections, lambda letter: is_unreadable_record(letter) and selection.takes(letter)) as letters:
-        yield letters
+        return nullcontext(iter(()))
+    return in_topic(connections, lambda letter: is_unreadable_record(letter) and selection.takes(letter))
 
 
 def _changes(connections: Connections, selection: Selection) -> Iterator[DeadLetter]:

@@ -42,10 +42,6 @@ class Explanation(Struct):
     # Sentences: what it waits for, and what to do.
     notes: list[str]
 
-    @property
-    def is_right(self) -> bool:
-        return self.verdict in ("equal", "absent")
-
 
 def explain(connections: Connections, type_name: str, typed_id: str) -> Explanation:
     """Needs the store. It says what it can without the source or the broker."""
@@ -68,7 +64,7 @@ def explain(connections: Connections, type_name: str, typed_id: str) -> Explanat
     found = Explanation(type_name, object_id, name, verdict, in_source, in_store, error, differing, waiting, [])
     if waiting is not None:
         found.notes.append(_what_it_waits_for(name, waiting))
-    if not found.is_right and error is None:
+    if verdict in ("missing", "stale", "extra"):
         found.notes += _why_behind(connections, found)
     return found
 

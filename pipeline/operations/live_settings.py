@@ -12,28 +12,17 @@ from typing import Any
 
 import msgspec
 from filelock import FileLock
-from msgspec import Struct
 
 from pipeline.config.layers import Config, require_live
-from pipeline.config.reference import flatten
+from pipeline.config.reference import Setting, flatten
 from pipeline.config.settings import Settings
 from pipeline.operations.connections import Connections
-from schemas.errors import Refused
+from pipeline.process.terminal import warn
+from schemas.errors import Outage, Refused
 from topics.control import control_record
 from topics.embedded import EmbeddedBroker
 
 _MAX_VALUE_CHARS = 100
-
-
-class Shown(Struct):
-    key: str
-    # Safe to print.
-    value: Any
-    # "default", the settings file's path, "secrets folder", "environment", "embedded broker" or "live".
-    source: str
-    # Whether `change` takes it.
-    live: bool
-    meaning: str
 
 
 def overrides(connections: Connections) -> dict[str, Any]:
@@ -46,14 +35,27 @@ def in_force(connections: Connections) -> Settings:
     return connections.config.with_usable_live(overrides(connections))
 
 
-def show(connections: Connections, live: Mapping[str, Any] | None = None) -> list[Shown]:
+def show(connections: Connections, live: Mapping[str, Any] | None = None) -> list[Setting]:
     """Every setting, with secrets masked. Give `live` as {} to ask no broker."""
     config = connections.config
     usable = config.usable_live(overrides(connections) if live is None else live)
     return [
-        Shown(one.key, one.value, "live" if one.key in usable else config.source_of(one.key), one.live, one.meaning)
+        one._replace(source="live" if one.key in usable else config.source_of(one.key))
         for one in flatten(config.with_live(usable))
     ]
+
+
+def select(connections: Connections, key: str | None) -> tuple[list[Setting], list[str]]:
+    """One setting, a section or all, and the warnings about all. It says what it can without the broker."""
+    try:
+        live = connections.config.usable_live(overrides(connections))
+    except Outage as outage:
+        live = {}
+        warn(f"the live settings are unknown, and left out: {outage}")
+    shown = [one for one in show(connections, live) if key is None or f"{one.key}.".startswith(f"{key}.")]
+    if not shown:
+        raise Refused(f"{key} is not a setting. `restock config show` lists them all.")
+    return shown, connections.config.with_live(live).warnings()
 
 
 def change(connections: Connections, key: str, text: str) -> list[str]:
@@ -62,7 +64,7 @@ def change(connections: Connections, key: str, text: str) -> list[str]:
     require_live(key, config.settings)
     if len(text) > _MAX_VALUE_CHARS:
         raise Refused(f"{key}: a value has at most {_MAX_VALUE_CHARS} characters.")
-    with _one_at_a_time(config):
+    with _locked(config):
         live = overrides(connections)
         typed = None if text.strip().lower() == "none" else text.strip()
         settings = config.with_live(config.usable_live(live) | {key: typed})
@@ -75,7 +77,7 @@ def change(connections: Connections, key: str, text: str) -> list[str]:
 def unset(connections: Connections, key: str) -> bool:
     """Returns to each worker's own value. False if the key had no live value. Raises Refused."""
     config = connections.config
-    with _one_at_a_time(config):
+    with _locked(config):
         live = overrides(connections)
         if key not in live:
             require_live(key, config.settings)
@@ -89,7 +91,7 @@ def unset(connections: Connections, key: str) -> bool:
 
 def restore(config: Config) -> None:
     """Tells the embedded broker the live settings again. A worker calls it before it starts."""
-    with _one_at_a_time(config), closing(Connections(config)) as connections:
+    with _locked(config), closing(Connections(config)) as connections:
         if live := _read_copy(config):
             _announce(connections, {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in live.items()})
 
@@ -110,7 +112,7 @@ def _copy_path(config: Config) -> Path:
 
 
 @contextmanager
-def _one_at_a_time(config: Config) -> Iterator[None]:
+def _locked(config: Config) -> Iterator[None]:
     if not config.embedded:
         yield
         return

@@ -1,7 +1,7 @@
 """Progress: a bar on a terminal, and a log line now and then anywhere else."""
 
 import time
-from typing import Self
+from contextlib import AbstractContextManager
 
 import structlog
 from rich.console import Console
@@ -12,14 +12,11 @@ log = structlog.get_logger()
 _LOG_SECONDS = 5.0
 
 
-class Bar:
+class Bar(AbstractContextManager["Bar"]):
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         self._bar: Progress | None = None
         self._logged_at: float | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.hide()

@@ -86,14 +86,14 @@ def _mismatches(facts: Facts, named: Named) -> Iterator[Finding]:
         if not appliers or ("config_mismatch", replica) in named:
             continue
         newest = appliers[-1]
-        quarrels = [
+        differences = [
             (other, [name for name in other.holds | newest.holds if other.holds.get(name) != newest.holds.get(name)])
             for other in appliers
         ] + [
             (batcher, [name for name in newest.types if batcher.keys.get(name) != newest.keys.get(name)])
             for batcher in facts.live("batcher")
         ]
-        for other, types in [quarrel for quarrel in quarrels if quarrel[1]][:1]:
+        for other, types in [pair for pair in differences if pair[1]][:1]:
             detail = f"Workers {newest.worker} and {other.worker} disagree about {', '.join(sorted(types))}."
             yield _found("config_mismatch", max(newest.started_at, other.started_at), detail, replica)
 

@@ -50,7 +50,7 @@ class ReplicaStatus(Struct):
     staleness_seconds: float | None
     # None while the backlog is not shrinking.
     catch_up_seconds: float | None
-    # Changes that the source does not show yet, and those of them that rest between two rounds.
+    # Changes that the source does not show yet, and those of them that wait between two rounds.
     waiting: int | None
     retrying: int | None
     dead_letters: int | None

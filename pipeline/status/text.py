@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.process.terminal import printable
+from pipeline.process.terminal import printable, table
 from pipeline.status.report import Report
 
 
@@ -48,11 +48,7 @@ def _lines(report: Report) -> Iterator[str]:
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     if rows:
-        cells = [["-" if value is None else str(value) for value in row] for row in (heads, *rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        yield ""
-        for row in cells:
-            yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield from ("", *table([heads, *rows]).split("\n"))
 
 
 def _duration(seconds: float | None) -> str | None:

@@ -38,10 +38,10 @@ def type_names(tables: Sequence[str]) -> dict[str, str]:
     return {table: name for name, table in names.items()}
 
 
-def loads_secret(column: str) -> bool:
+def looks_secret(column: str) -> bool:
     name = snake_case(column)
     return bool(_SECRET.search(name)) and not _ABOUT.search(name)
 
 
-def loads_like_version(column: str) -> bool:
+def looks_like_version(column: str) -> bool:
     return bool(_VERSION.fullmatch(snake_case(column)))

@@ -24,11 +24,6 @@ def render(found: SourceSurvey, source_url: str, store_url: str, bootstrap_serve
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def refuse_to_replace(path: Path) -> None:
-    if os.path.lexists(path):
-        raise Refused(f"{path} exists. Add --force to replace it, or name another file with --config.")
-
-
 def write(path: Path, text: str, private: bool) -> None:
     """A private file is never readable by others, and a failure leaves the old file whole."""
     draft = path.parent / f".{path.name}.{os.getpid()}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from db.settings import SourceSettings, TypeSettings
 from db.source import Source, TableInfo
-from pipeline.operations.init.names import loads_like_version, loads_secret, type_names
+from pipeline.operations.init.names import looks_like_version, looks_secret, type_names
 from schemas.errors import TypeOutage
 from schemas.objects import Kind, Shape
 
@@ -36,7 +36,7 @@ def survey(settings: SourceSettings) -> SourceSurvey:
     names = type_names([table.name for table in keyed])
     types = {
         names[table.name]: TypeSettings(
-            table=table.name, key=table.key, exclude=tuple(filter(loads_secret, table.columns))
+            table=table.name, key=table.key, exclude=tuple(filter(looks_secret, table.columns))
         )
         for table in keyed
     }
@@ -55,11 +55,11 @@ def survey(settings: SourceSettings) -> SourceSurvey:
 def _why_not(table: TableInfo) -> str | None:
     if not table.key:
         return "it has no primary key. To replicate it, add a type whose `key` identifies a row."
-    if secret := next(filter(loads_secret, table.key), None):
+    if secret := next(filter(looks_secret, table.key), None):
         return f"its key {secret} looks like a secret, and keys appear in Kafka and in logs."
     return None
 
 
 def _likely_version(shape: Shape) -> str | None:
     integers = (name for name, kind in shape.fields.items() if kind is Kind.INTEGER and name not in shape.key)
-    return next(filter(loads_like_version, integers), None)
+    return next(filter(looks_like_version, integers), None)

@@ -1,6 +1,136 @@
-"""Changes in the files that people give to `restock publish`: JSON Lines and CSV."""
+"""The steps of `restock publish`: check all of the JSON Lines or CSV, then print the changes or send them."""
 
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import IO
+
+import msgspec
+from msgspec import Struct
+
+from pipeline.operations.connections import Connections
+from pipeline.operations.publish import cells
+from pipeline.operations.publish.json_lines import message_from
 from pipeline.operations.publish.options import BadLine, Line, Options, Skipped
 from pipeline.operations.publish.reader import read_changes
+from pipeline.operations.publish.spool import CHANGES_PER_CHUNK, KeySpool, count_changes
+from pipeline.process.progress import Bar
+from pipeline.process.terminal import print_note, warn
+from schemas.errors import Outage, Refused, Unreadable
+from schemas.formats import KnownType
+from schemas.formats.plain_json import JsonMessage
+from schemas.limits import shorten
+from topics.announcer import Announcer
 
-__all__ = ["BadLine", "Line", "Options", "Skipped", "read_changes"]
+MAX_LINES_NAMED = 100
+
+
+class PublishReport(Struct):
+    # The good changes in the input, and how many of them, from the first on, the broker confirmed.
+    changes: int = 0
+    sent: int = 0
+    bad_lines: int = 0
+    skipped_lines: int = 0
+    errors: list[BadLine] = []
+    # Why the broker did not confirm the rest.
+    failure: str | None = None
+    # None without --wait.
+    settled: bool | None = None
+
+
+def known_types(connections: Connections) -> dict[str, KnownType]:
+    return {name: KnownType(key=one.key) for name, one in connections.settings.types.items()}
+
+
+def from_flags(ids: list[str], options: Options) -> list[Line]:
+    known = options.types.get(options.type or "")
+    try:
+        each = [{"id": cells.whole_id(text, known)} for text in ids] or [{}]
+        return [message_from(fields, options) for fields in each]
+    except Unreadable as error:
+        raise Refused(str(error)) from None
+
+
+def from_file(path: Path | None, options: Options) -> Iterator[Line]:
+    """None and - are standard input."""
+    path = None if path == Path("-") else path
+    try:
+        with sys.stdin.buffer if path is None else path.open("rb") as stream, Bar() as bar:
+            size = path.stat().st_size if path and path.is_file() else 0
+            for count, line in enumerate(read_changes(stream, options)):
+                if count % CHANGES_PER_CHUNK == 0:
+                    if size:
+                        bar.show("Checking (kB)", stream.tell() // 1000, size // 1000)
+                    elif count:
+                        bar.show("Checking (lines)", count, count)
+                yield line
+    except OSError as error:
+        raise Refused(f"cannot read {path or 'standard input'}: {error.strerror}") from None
+
+
+def check(lines: Iterable[Line], scratch: IO[bytes]) -> tuple[KeySpool, PublishReport]:
+    """Spool the good lines, and name the others on standard error."""
+    spool, report = KeySpool(scratch), PublishReport()
+    for line in lines:
+        if isinstance(line, BadLine):
+            report.bad_lines += 1
+            if report.bad_lines <= MAX_LINES_NAMED:
+                report.errors.append(BadLine(line.line, shorten(line.reason)))
+                print_note(f"line {line.line}: {shorten(line.reason)}")
+        elif isinstance(line, Skipped):
+            report.skipped_lines += 1
+            if report.skipped_lines <= MAX_LINES_NAMED:
+                print_note(f"line {line.line} is not a change, skipped: {line.text[:60]}")
+        else:
+            spool.add(line)
+    report.changes = spool.changes
+    return spool, report
+
+
+def print_changes(spool: KeySpool) -> None:
+    """One change a line, in the form that `restock publish` reads."""
+    encode_lines = msgspec.json.Encoder().encode_lines
+    for chunk in spool.chunks():
+        changes = [
+            JsonMessage(
+                message.type,
+                id=object_id,
+                op=message.op,
+                version=version,
+                committed=message.committed or None,
+            )
+            for message in chunk
+            for object_id, version in zip_longest(message.ids, message.versions or [None])
+        ]
+        sys.stdout.buffer.write(encode_lines(changes))
+    sys.stdout.buffer.flush()
+
+
+def send(connections: Connections, spool: KeySpool, report: PublishReport) -> None:
+    """Raises Outage only if nothing was sent; a later failure goes into the report."""
+    if not report.changes:
+        return
+    cluster = connections.cluster
+    topic = cluster.names.cache_messages
+    if (found := cluster.layout().get(topic)) is None:
+        found = cluster.ensure_topics()[topic]
+        warn(f"{topic} did not exist, so no worker has run here. Check kafka.prefix.")
+    announcer = Announcer(connections.producer, topic, found.partitions)
+    # The announcer counts messages, and the user counts changes.
+    changes_in_first = {0: 0}
+    messages = 0
+    try:
+        with Bar() as bar:
+            for chunk in spool.chunks():
+                changes = changes_in_first[messages] + sum(map(count_changes, chunk))
+                messages += len(chunk)
+                changes_in_first[messages] = changes
+                announcer.send(chunk)
+                bar.show("Sending", changes_in_first[announcer.confirmed], spool.changes)
+            announcer.flush()
+    except Outage as outage:
+        report.failure = str(outage)
+    except KeyboardInterrupt:
+        report.failure = "interrupted"
+    report.sent = changes_in_first[announcer.confirmed]

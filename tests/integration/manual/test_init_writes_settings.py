@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from pipeline.operations.init.names import loads_secret, type_names
+from pipeline.operations.init.names import looks_secret, type_names
 from restock_client._rules import type_name
 from tests.support.harness import Replica, Sql
 from tests.support.servers import DatabaseAddress
@@ -113,4 +113,4 @@ def test_a_numbered_name_takes_no_other_tables_own():
 def test_secrets_are_told_from_their_lookalikes():
     secrets = ["PasswordHash", "passwd", "api_key", "APIKey", "reset_token", "client_secret", "CardNumber", "ssn"]
     others = ["secretary", "token_id", "password_changed_at", "shipping", "passenger", "sort_key", "footprint"]
-    assert list(filter(loads_secret, secrets + others)) == secrets
+    assert list(filter(looks_secret, secrets + others)) == secrets

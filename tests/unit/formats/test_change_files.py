@@ -2,7 +2,8 @@ from io import BytesIO
 
 import pytest
 
-from pipeline.operations.publish import BadLine, Options, Skipped, read_changes
+from pipeline.operations.publish.options import BadLine, Options, Skipped
+from pipeline.operations.publish.reader import read_changes
 from schemas.errors import Refused
 from schemas.limits import MAX_RECORD_BYTES
 from schemas.messages import CacheMessage

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from db.demo_shop import Shop
 from pipeline.demo.replica import DemoReplica
@@ -15,20 +16,20 @@ _STEP_SECONDS = 60.0
 
 
 class DemoFailed(Exception):
-    """A replica did not do what the story says."""
+    """A replica did not do what the scenario expects."""
 
 
-class Story:
+@dataclass
+class Scenario:
     """A line about a replica is printed only once its store shows that it is so."""
 
-    def __init__(self, shop: Shop, replicas: list[DemoReplica], announcer: Announcer) -> None:
-        self._shop = shop
-        self._replicas = replicas
-        self._announcer = announcer
-        self._began = time.monotonic()
+    shop: Shop
+    replicas: list[DemoReplica]
+    announcer: Announcer
+    began: float = field(default_factory=time.monotonic)
 
-    def tell(self) -> None:
-        chapters = {
+    def run(self) -> None:
+        steps = {
             "New replicas fill themselves": self._fill,
             "A message names an object, and each replica reads it from the source": self._ordinary_changes,
             "An early message waits for its commit": self._early_message,
@@ -36,19 +37,19 @@ class Story:
             "A change that never commits becomes a dead letter, and holds up no other": self._dead_letter,
             "Plain SQL compares each replica with the source": self._compare,
         }
-        for number, (title, chapter) in enumerate(chapters.items(), 1):
+        for number, (title, step) in enumerate(steps.items(), 1):
             print(f"\n{number}. {title}", flush=True)
-            chapter()
+            step()
 
     def _fill(self) -> None:
         self._say("shop", f"has {PRODUCTS} products")
         self._each("is filled", DemoReplica.filled)
 
     def _ordinary_changes(self) -> None:
-        self._shop.add(_NEW, "Teapot", 1900)
-        version = self._shop.reprice(1, 450)
-        self._shop.remove(2)
-        self._shop.commit()
+        self.shop.add(_NEW, "Teapot", 1900)
+        version = self.shop.reprice(1, 450)
+        self.shop.remove(2)
+        self.shop.commit()
         self._announce("create", _NEW)
         self._announce("update", 1, version)
         self._announce("delete", 2)
@@ -59,40 +60,40 @@ class Story:
         )
 
     def _early_message(self) -> None:
-        version = self._shop.reprice(3, 999)
+        version = self.shop.reprice(3, 999)
         self._announce("update", 3, version)
         self._say("shop", f"announces version {version} of product 3, with its transaction still open")
         self._each_waits(3, "keeps loading", lambda change: bool(change.reason))
         self._commit_and_follow(3, version)
 
     def _retry(self) -> None:
-        self._shop.add(_SLOW, "Samovar", 12000)
+        self.shop.add(_SLOW, "Samovar", 12000)
         self._announce("create", _SLOW)
         self._say("shop", f"announces product {_SLOW}, and keeps its transaction open for longer")
         self._each_waits(_SLOW, "has used a round of loads and will retry", lambda change: change.round > 0)
         self._commit_and_follow(_SLOW, 1)
 
     def _dead_letter(self) -> None:
-        self._shop.add(_NEVER, "Chocolate teapot", 300)
+        self.shop.add(_NEVER, "Chocolate teapot", 300)
         self._announce("create", _NEVER)
-        self._shop.rollback()
+        self.shop.rollback()
         self._say("shop", f"announces product {_NEVER}, and rolls back")
-        version = self._shop.reprice(4, 520)
-        self._shop.commit()
+        version = self.shop.reprice(4, 520)
+        self.shop.commit()
         self._announce("update", 4, version)
         self._say("shop", "updates product 4, commits and announces it")
         self._each("has the new product 4", lambda replica: replica.version(4) == version)
         self._each_waits(_NEVER, "has used all rounds and keeps a dead letter", lambda change: change.state == "dead")
 
     def _compare(self) -> None:
-        for replica in self._replicas:
-            held, differences = self._shop.compare(replica.store_path)
+        for replica in self.replicas:
+            held, differences = self.shop.compare(replica.store_path)
             self._say(replica.name, f"holds {held} products, with {differences} differences")
             if differences:
-                raise DemoFailed(f"DemoReplica {replica.name} differs from the source.")
+                raise DemoFailed(f"Replica {replica.name} differs from the source.")
 
     def _commit_and_follow(self, number: int, version: int) -> None:
-        self._shop.commit()
+        self.shop.commit()
         self._say("shop", "commits, and sends nothing more")
 
         def arrived(replica: DemoReplica) -> str | None:
@@ -102,8 +103,8 @@ class Story:
         self._watch(f"has version {version} of product {number}", arrived)
 
     def _announce(self, op: Op, number: int, version: int | None = None) -> None:
-        self._announcer.send([CacheMessage("product", op, [str(number)], [version])])
-        self._announcer.flush()
+        self.announcer.send([CacheMessage("product", op, [str(number)], [version])])
+        self.announcer.flush()
 
     def _each(self, claim: str, holds: Callable[[DemoReplica], bool]) -> None:
         self._watch(claim, lambda replica: claim if holds(replica) else None)
@@ -117,9 +118,9 @@ class Story:
 
     def _watch(self, claim: str, report: Callable[[DemoReplica], str | None]) -> None:
         """Print each replica's report as soon as it has one."""
-        pending, deadline = list(self._replicas), time.monotonic() + _STEP_SECONDS
+        pending, deadline = list(self.replicas), time.monotonic() + _STEP_SECONDS
         while pending:
-            if stopped := next((replica for replica in self._replicas if not replica.running), None):
+            if stopped := next((one for one in self.replicas if one.process.poll() is not None), None):
                 raise DemoFailed(f"The worker of replica {stopped.name} has stopped.")
             if time.monotonic() > deadline:
                 raise DemoFailed(f'After {_STEP_SECONDS:g} s it is still not so that {pending[0].name} "{claim}".')
@@ -130,4 +131,4 @@ class Story:
                     pending.remove(replica)
 
     def _say(self, who: str, what: str) -> None:
-        print(f"  {time.monotonic() - self._began:4.1f} s  {who:5}  {what}", flush=True)
+        print(f"  {time.monotonic() - self.began:4.1f} s  {who:5}  {what}", flush=True)

@@ -1,9 +1,27 @@
+"""The commands that check, and exit 1 if it is not so: wait, verify and status."""
+
 from typing import Annotated
 
 import typer
 
+from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
 from pipeline.process.terminal import print_json, printable
+
+DEFAULT_TIMEOUT_SECONDS = 300.0
+
+
+def wait(
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0)] = DEFAULT_TIMEOUT_SECONDS,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Return once the fill, and all that was published before now, is settled or a dead letter here."""
+    waiting_for = operations.wait.wait_until_settled(open_connections(config), timeout)
+    if as_json:
+        print_json({"settled": waiting_for is None, "waiting_for": waiting_for})
+    if waiting_for is not None:
+        raise not_so(f"Not settled after {timeout:g} s: {waiting_for}")
 
 
 def verify(
@@ -15,9 +33,7 @@ def verify(
     config: ConfigOption = None,
 ) -> None:
     """Compare this replica with the source. Objects whose change is on its way are not drift."""
-    from pipeline.operations.verify import Verification
-
-    report = Verification(open_connections(config), type_names).run(repair)
+    report = operations.verify.Verification(open_connections(config), type_names).run(repair)
     if as_json:
         print_json(report)
     else:
@@ -31,3 +47,17 @@ def verify(
     if left := report.missing + report.stale + report.extra - report.repaired:
         remedy = "`restock explain TYPE ID` says why" if repair else "`restock verify --repair` mends them"
         raise not_so(f"Objects that differ: {left}. {remedy}.")
+
+
+def status(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Show every replica and queue, and what is wrong. It needs only the Kafka settings. Exit 1 if unhealthy."""
+    from pipeline.status.gather import gather
+    from pipeline.status.summary import summarise
+    from pipeline.status.text import render
+
+    report = summarise(gather(open_connections(config)))
+    if as_json:
+        print_json(report)
+    else:
+        print(render(report))
+    raise typer.Exit(0 if report.healthy else 1)

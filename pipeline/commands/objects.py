@@ -1,0 +1,85 @@
+"""The commands about stored objects: get, explain and purge."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from pipeline import operations
+from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
+from pipeline.process.terminal import moment, print_json, print_table, printable, warn
+
+TypeArgument = Annotated[str, typer.Argument(metavar="TYPE")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A composite key is a JSON array: [1,3402].")]
+
+_VALUE_CHARS = 200
+_VERDICTS = {
+    "equal": "is the same in the source and in replica {}",
+    "absent": "is in neither the source nor replica {}",
+    "missing": "is in the source, but missing from replica {}",
+    "stale": "differs between the source and replica {}",
+    "extra": "is gone from the source, but still in replica {}",
+    "unknown": "cannot be read from the source, to compare with replica {}",
+}
+
+
+def get(
+    type_name: TypeArgument, object_id: IdArgument, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """Print an object's document, from this replica's store."""
+    connections = open_connections(config)
+    if operations.read.held_type(connections.store, type_name).definition is None:
+        warn(f"{type_name} is no longer held, so its objects are not kept fresh.")
+    object_id, stored = operations.read.by_id(connections.store, type_name, object_id)
+    if stored is None:
+        raise not_so(f"There is no {type_name} {object_id} in replica {connections.settings.replica.name}.")
+    # It is JSON either way; scripts get it on one line.
+    print(msgspec.json.format(stored.document, indent=0 if as_json else 2))
+
+
+def explain(
+    type_name: TypeArgument, object_id: IdArgument, as_json: JsonOption = False, config: ConfigOption = None
+) -> None:
+    """Show one object in the source and here, and what it is waiting for."""
+    found = operations.explain.explain(open_connections(config), type_name, object_id)
+    if as_json:
+        print_json(found)
+        return
+    print(printable(f"{found.type} {found.id} {_VERDICTS[found.verdict].format(found.replica)}."))
+    print_table([("  source", found.source_error or _summary(found.source)), ("  replica", _summary(found.store))])
+    if found.differing_columns:
+        sides = operations.explain.values(found.source), operations.explain.values(found.store)
+        rows = [(name, *(_short(side.get(name, "-")) for side in sides)) for name in found.differing_columns]
+        print()
+        print_table([("COLUMN", "SOURCE", "REPLICA"), *rows])
+    print()
+    for note in found.notes or ["It is waiting for nothing."]:
+        print(printable(note))
+
+
+def purge(
+    type_name: TypeArgument,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be deleted.")] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Delete the objects, view and indexes of a type that this replica no longer holds."""
+    count = operations.purge.purge(open_connections(config), type_name, dry_run)
+    if as_json:
+        print_json({"type": type_name, "objects": count, "dry_run": dry_run})
+    else:
+        print(f"{'Would delete' if dry_run else 'Deleted'} {count} objects of {type_name}, its view and its indexes.")
+
+
+def _summary(copy: operations.explain.Copy | None) -> str:
+    if copy is None:
+        return "absent"
+    version = "" if copy.version is None else f", version {copy.version}"
+    applied = "" if copy.applied_at is None else f", applied {moment(copy.applied_at)}"
+    return f"present{version}{applied}: {_short(bytes(copy.document).decode())}"
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}..."
