@@ -8,10 +8,11 @@ from sqlalchemy import Connection, inspect
 from db.database import Database
 from db.settings import StoreSettings
 from db.store.column_types import exact_mysql_collation
+from db.store.views.dialect import ViewDialect
 from db.store.views.held import read_held, write_held
 from db.store.views.lookups import Lookup, Matches
 from db.store.views.mysql import MysqlViews
-from db.store.views.plan import ViewDialect, ViewPlan, view_name
+from db.store.views.plan import ViewPlan, view_name
 from db.store.views.postgresql import PostgresqlViews
 from db.store.views.sqlite import SqliteViews
 from schemas.errors import BadData, Conflict, Outage
@@ -32,7 +33,7 @@ class Views:
                 held = read_held(connection, only=type_name).get(type_name)
                 if held and held.definition and (plan := held.view_plan()) and plan != held.built:
                     _dialect(connection).build(connection, plan)
-                    self._note(connection, type_name, plan)
+                    self._record_built(connection, type_name, plan)
         except BadData as error:
             raise Outage("store", f"{self._database}: {error}") from error
 
@@ -40,7 +41,7 @@ class Views:
         """Of a type that is no longer held."""
         with self._building() as connection:
             if (held := read_held(connection).get(type_name)) is not None and held.definition is None:
-                self._note(connection, type_name, None)
+                self._record_built(connection, type_name, None)
                 _dialect(connection).drop(connection, type_name)
 
     def notice_missing(self) -> None:
@@ -51,7 +52,7 @@ class Views:
         for name in built:
             if view_name(name) not in existing:
                 with self._database.transaction() as connection:
-                    self._note(connection, name, None)
+                    self._record_built(connection, name, None)
 
     def find(self, plan: ViewPlan, values: Mapping[str, str], after: str | None, limit: int) -> Matches:
         """Objects with these values, in the order of their ids. Raises Refused if no index serves."""
@@ -71,7 +72,7 @@ class Views:
             yield connection
             _dialect(connection).release_lock(connection)
 
-    def _note(self, connection: Connection, type_name: str, built: ViewPlan | None) -> None:
+    def _record_built(self, connection: Connection, type_name: str, built: ViewPlan | None) -> None:
         # SQLite's one writer is the caller.
         with nullcontext(connection) if self._database.dialect == "sqlite" else self._database.transaction() as writer:
             if held := read_held(writer, lock=True).get(type_name):

@@ -25,7 +25,7 @@ _children = msgspec.json.Decoder(list[_Fields]).decode
 
 
 class Erasure:
-    """Works a page at a time, so that live writes get their turns. An interrupted erasure is simply repeated."""
+    """Works a page at a time, so that live writes go on between pages. An interrupted erasure is simply repeated."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -35,7 +35,7 @@ class Erasure:
         assert held.shape is not None
         paths, after = held.to_erase, None
         while ids := self._page(type_name, after):
-            with self._alone(type_name, held) as (connection, _):
+            with self._locked(type_name, held) as (connection, _):
                 loaded = LoadResult(held.shape)
                 columns = select(objects.c.id, objects.c.version, document_text(connection))
                 for condition in among(connection, objects, type_name, ids):
@@ -46,7 +46,7 @@ class Erasure:
                             loaded.documents.append(smaller)
                 upsert_objects(connection, loaded)
             after = ids[-1]
-        with self._alone(type_name, held) as (connection, current):
+        with self._locked(type_name, held) as (connection, current):
             current.written -= paths
             write_held(connection, type_name, current)
 
@@ -54,10 +54,10 @@ class Erasure:
         """Delete a type that is no longer held, and return the number of its objects."""
         deleted = 0
         while ids := self._page(type_name, None):
-            with self._alone(type_name, held) as (connection, _):
+            with self._locked(type_name, held) as (connection, _):
                 for condition in among(connection, objects, type_name, ids):
                     deleted += connection.execute(delete(objects).where(condition)).rowcount
-        with self._alone(type_name, held) as (connection, _):
+        with self._locked(type_name, held) as (connection, _):
             for table in (spellings, refreshes, scans):
                 connection.execute(delete(table).where(table.c.type == type_name))
             connection.execute(delete(types).where(types.c.name == type_name))
@@ -78,7 +78,7 @@ class Erasure:
         return ids
 
     @contextmanager
-    def _alone(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:
+    def _locked(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:
         """Holds off other writers, but leaves their fences: nothing here makes a load in flight the older one."""
         with self._database.transaction() as connection:
             lock_partitions(connection, read_fences(connection))

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection
 
-from db.store.views.plan import ViewDialect, ViewPlan
+from db.store.views.dialect import ViewDialect
+from db.store.views.plan import ViewPlan
 from schemas.errors import Refused
 from schemas.objects import Kind
 

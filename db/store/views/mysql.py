@@ -6,19 +6,8 @@ import msgspec
 from sqlalchemy import Connection
 
 from db.names import quote_mysql
-from db.store.views.plan import (
-    ID_COLUMN,
-    IDLE_SECONDS,
-    LOCK_SECONDS,
-    UNBOUNDED,
-    Index,
-    ViewDialect,
-    ViewPlan,
-    name_for,
-    prefix_of,
-    run,
-    view_name,
-)
+from db.store.views.dialect import IDLE_SECONDS, LOCK_SECONDS, UNBOUNDED, ViewDialect
+from db.store.views.plan import ID_COLUMN, Index, ViewPlan, name_for, prefix_of, run, view_name
 from schemas.objects import Kind
 
 # A cast that warns would fail the write, so each pattern admits only what converts cleanly.
@@ -70,11 +59,7 @@ class MysqlViews(ViewDialect):
             indexed = field in plan.indexed
             value = self._column(plan, field) if indexed else self.value("document", field, plan.fields[field])
             selected.append(f"{value} AS {quote_mysql(name)}")
-        run(
-            connection,
-            f"CREATE OR REPLACE ALGORITHM = MERGE VIEW {plan.view} AS SELECT {', '.join(selected)}"
-            f" FROM restock_objects WHERE type = '{plan.type}'",
-        )
+        run(connection, f"CREATE OR REPLACE ALGORITHM = MERGE VIEW {plan.view} AS {plan.select(selected)}")
         _drop(connection, old_columns.difference(columns), old_indexes.difference(indexes))
 
     def drop(self, connection: Connection, type_name: str) -> None:

@@ -1,6 +1,5 @@
-"""What a type's view and indexes are to hold, and what every database must provide for them."""
+"""What a type's view and indexes are to hold, and their names."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import Any
@@ -13,12 +12,6 @@ from schemas.objects import Kind
 Index = tuple[str, ...]
 
 ID_COLUMN = "restock_id"
-# Kinds whose values have no bound on their length, and so may not fit an entry of a B-tree.
-UNBOUNDED = (Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.ANY)
-# DDL that waits for a lock makes everyone else queue behind it, so it gives up soon and is tried again.
-LOCK_SECONDS = 1
-# A worker frozen between two statements must lose the right to build.
-IDLE_SECONDS = 10
 _NAME_BYTES = 63
 
 
@@ -34,6 +27,9 @@ class ViewPlan(Struct, frozen=True):
     @property
     def indexed(self) -> list[str]:
         return list(dict.fromkeys(field for index in self.indexes for field in index))
+
+    def select(self, columns: Sequence[str]) -> str:
+        return f"SELECT {', '.join(columns)} FROM restock_objects WHERE type = '{self.type}'"
 
     def index_for(self, fields: Collection[str]) -> Index | None:
         """The shortest index that starts with exactly these fields, in any order."""
@@ -51,36 +47,6 @@ class ViewPlan(Struct, frozen=True):
             taken.add(name.casefold())
             columns[name] = field
         return columns
-
-
-class ViewDialect(ABC):
-    """No value in a document may make one of these expressions fail: a value that does not fit its kind is NULL."""
-
-    # The document as text, and its size.
-    text = "document"
-    size = "length(document)"
-
-    def take_lock(self, connection: Connection) -> bool:
-        """Whether this session is now the only one that builds. It does not wait."""
-        return True
-
-    def release_lock(self, connection: Connection) -> None:  # noqa: B027
-        """The server would do so a moment after the session has ended, which is too late for the next type."""
-
-    @abstractmethod
-    def build(self, connection: Connection, plan: ViewPlan) -> None:
-        """Make the view and indexes, and drop the type's other indexes. May be interrupted and repeated."""
-
-    @abstractmethod
-    def drop(self, connection: Connection, type_name: str) -> None: ...
-
-    @abstractmethod
-    def value(self, document: str, field: str, kind: Kind) -> str:
-        """The typed value of a field of `document`, which is SQL."""
-
-    @abstractmethod
-    def matching(self, plan: ViewPlan, index: Index, fields: Sequence[str], probe: str) -> str:
-        """FROM and WHERE for the objects that equal the document `probe` in these leading fields of the index."""
 
 
 def view_name(type_name: str) -> str:

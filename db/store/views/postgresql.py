@@ -6,20 +6,8 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import Connection
 
 from db.names import quote
-from db.store.views.plan import (
-    ID_COLUMN,
-    IDLE_SECONDS,
-    LOCK_SECONDS,
-    UNBOUNDED,
-    Index,
-    ViewDialect,
-    ViewPlan,
-    fitted,
-    name_for,
-    prefix_of,
-    run,
-    view_name,
-)
+from db.store.views.dialect import IDLE_SECONDS, LOCK_SECONDS, UNBOUNDED, ViewDialect
+from db.store.views.plan import ID_COLUMN, Index, ViewPlan, fitted, name_for, prefix_of, run, view_name
 from schemas.errors import Refused
 from schemas.objects import Kind
 
@@ -74,10 +62,8 @@ class PostgresqlViews(ViewDialect):
             if not existing.get(name):
                 # An interrupted build leaves an index that is not valid.
                 run(connection, f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-                run(
-                    connection,
-                    f"CREATE INDEX CONCURRENTLY {name} ON restock_objects {definition} WHERE type = '{plan.type}'",
-                )
+                rows = f"WHERE type = '{plan.type}'"
+                run(connection, f"CREATE INDEX CONCURRENTLY {name} ON restock_objects {definition} {rows}")
         self._replace_view(connection, plan)
         for name in existing.keys() - wanted:
             run(connection, f"DROP INDEX CONCURRENTLY {quote(name)}")
@@ -150,10 +136,7 @@ class PostgresqlViews(ViewDialect):
             known = field in plan.fields
             value = self.value("document", field, kind) if known else f"NULL::{_TYPES.get(kind, 'text')}"
             selected.append(f"{value} AS {quote(name)}")
-        create = (
-            f"CREATE OR REPLACE VIEW {plan.view} AS SELECT {', '.join(selected)}"
-            f" FROM restock_objects WHERE type = '{plan.type}'"
-        )
+        create = f"CREATE OR REPLACE VIEW {plan.view} AS {plan.select(selected)}"
         # Statements sent together are one transaction.
         run(connection, "; ".join([f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'", *before, create, *after]))
 

@@ -6,7 +6,8 @@ import msgspec
 from sqlalchemy import Connection
 
 from db.names import quote
-from db.store.views.plan import ID_COLUMN, Index, ViewDialect, ViewPlan, name_for, prefix_of, run, view_name
+from db.store.views.dialect import ViewDialect
+from db.store.views.plan import ID_COLUMN, Index, ViewPlan, name_for, prefix_of, run, view_name
 from schemas.objects import Kind
 
 _AFFINITIES = {Kind.INTEGER: "NUMERIC", Kind.DECIMAL: "NUMERIC", Kind.FLOAT: "REAL"}
@@ -21,10 +22,7 @@ class SqliteViews(ViewDialect):
         columns = [f"id AS {ID_COLUMN}"]
         columns += [f"{self._own(plan, field)} AS {quote(name)}" for name, field in plan.columns().items()]
         run(connection, f"DROP VIEW IF EXISTS {plan.view}")
-        run(
-            connection,
-            f"CREATE VIEW {plan.view} AS SELECT {', '.join(columns)} FROM restock_objects WHERE type = '{plan.type}'",
-        )
+        run(connection, f"CREATE VIEW {plan.view} AS {plan.select(columns)}")
 
     def drop(self, connection: Connection, type_name: str) -> None:
         run(connection, f"DROP VIEW IF EXISTS {view_name(type_name)}")
