@@ -61,7 +61,9 @@ class Part:
 def part_name(table: TableName, event: str, definition: str) -> str:
     """At most 63 characters, which every database takes."""
     readable = re.sub(r"[^a-z0-9]", "_", table.name.lower())[:24]
-    digest = hashlib.sha256(repr((table, event, definition)).encode()).hexdigest()[:12]
+    # Installed triggers carry this digest, so the text must not follow the name of a class.
+    text = f"(Table(schema={table.schema!r}, name={table.name!r}), {event!r}, {definition!r})"
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
     return f"{PREFIX}{readable}_{event.lower()}_{digest}"
 
 
