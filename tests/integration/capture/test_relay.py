@@ -137,6 +137,9 @@ def test_no_drift_after_pgbench_with_the_relay_killed_midway(new_system, postgre
         return source("SELECT count(*) FROM restock_outbox WHERE leased_until > 0")[0][0]
 
     def freeze_with_rows_in_hand():
+        # A lease lasts a moment, and one check for each of the relay's polls can miss it for ever.
+        if not any(leased() for _ in range(200)):
+            return False
         relay.signal(signal.SIGSTOP)
         if not (caught := leased()):
             relay.signal(signal.SIGCONT)
