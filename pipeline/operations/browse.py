@@ -59,11 +59,10 @@ def page(
     if replica is not None and replica not in connections.control.claims():
         raise Refused(f"There is no replica {replica!r}. `restock replica list` names them.")
     replica = replica or connections.settings.replica.name
-    entries = (
-        _letters(connections, replica, first[1])
-        if queue == "dead-letters"
-        else _records(connections, queue, replica, first)
-    )
+    if queue == "dead-letters":
+        entries = _letters(connections, replica, first[1])
+    else:
+        entries = _records(connections, queue, replica, first)
     found, size = MessagePage(queue, [], None), 0
     with closing(entries):
         for at, more, pending in entries:

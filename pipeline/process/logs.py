@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import structlog
+from structlog.dev import ConsoleRenderer, plain_traceback
 
 from pipeline.config.settings import LogSettings
 
@@ -25,11 +26,15 @@ class _Stderr:
 
 def configure(settings: LogSettings) -> None:
     level = logging.getLevelNamesMapping()[settings.level.upper()]
+    # Quoted values keep an id with a line break or an escape code on its own line, as text.
+    text = ConsoleRenderer(
+        colors=False, sort_keys=False, repr_native_str=True, pad_event_to=0, exception_formatter=plain_traceback
+    )
     processors: list[Any] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
         structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer() if settings.format == "json" else _text_renderer(),
+        structlog.processors.JSONRenderer() if settings.format == "json" else text,
     ]
     stream: Any = _Stderr()
     structlog.configure(
@@ -44,14 +49,3 @@ def configure(settings: LogSettings) -> None:
     logging.getLogger("librdkafka").setLevel(logging.DEBUG if level == logging.DEBUG else logging.CRITICAL + 1)
     # It logs a traceback for each broken connection that it closes; we report the outage once.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
-
-
-def _text_renderer() -> structlog.dev.ConsoleRenderer:
-    # Quoted values keep an id with a line break or an escape code on its own line, as text.
-    return structlog.dev.ConsoleRenderer(
-        colors=False,
-        sort_keys=False,
-        repr_native_str=True,
-        pad_event_to=0,
-        exception_formatter=structlog.dev.plain_traceback,
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 
 import msgspec
 from sqlalchemy import Connection, delete, func, select
@@ -70,12 +71,8 @@ class Erasure:
             if after is not None:
                 query = query.where(objects.c.id > after)
             rows = connection.execute(query.order_by(objects.c.id).limit(_PAGE_OBJECTS)).all()
-        ids, total = [], 0
-        for object_id, length in rows:
-            ids.append(object_id)
-            if (total := total + length) >= _PAGE_BYTES:
-                break
-        return ids
+        before = accumulate((length for _, length in rows), initial=0)
+        return [object_id for (object_id, _), total in zip(rows, before, strict=False) if total < _PAGE_BYTES]
 
     @contextmanager
     def _locked(self, type_name: str, held: HeldType) -> Iterator[tuple[Connection, HeldType]]:

@@ -93,13 +93,7 @@ def print_changes(spool: KeySpool) -> None:
     encode_lines = msgspec.json.Encoder().encode_lines
     for chunk in spool.chunks():
         changes = [
-            JsonMessage(
-                message.type,
-                id=object_id,
-                op=message.op,
-                version=version,
-                committed=message.committed or None,
-            )
+            JsonMessage(message.type, id=object_id, op=message.op, version=version, committed=message.committed or None)
             for message in chunk
             for object_id, version in zip_longest(message.ids, message.versions or [None])
         ]

@@ -18,19 +18,13 @@ def read_changes(stream: BinaryIO, options: Options) -> Iterator[Line]:
     lines = _lines(stream, options.encoding)
     for number, line in enumerate(lines, 1):
         text = line.strip()
-        if not text:
-            continue
-        if not options.header:
-            yield from read_csv(chain([line], lines), number, options)
-        elif text.startswith(COMMENT):
+        if options.header and text.startswith(COMMENT):
             yield Skipped(number, text)
-            continue
-        elif text.startswith("{"):
-            yield from read_json_lines(chain([line], lines), number, options)
-        elif "".join(text.split())[:2] in ("[", "[{", "[]"):
+        elif options.header and "".join(text.split())[:2] in ("[", "[{", "[]"):
             raise Refused(f"line {number} starts a JSON array; give one object a line, as `jq -c '.[]'` does")
-        else:
-            yield from read_csv(chain([line], lines), number, options)
+        elif text:
+            read = read_json_lines if options.header and text.startswith("{") else read_csv
+            yield from read(chain([line], lines), number, options)
 
 
 def _lines(stream: BinaryIO, encoding: str) -> Iterator[str]:
