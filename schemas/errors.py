@@ -33,5 +33,9 @@ class Conflict(Exception):
     """Another transaction got there first. Nothing was written: start again from the store."""
 
 
+class Cancelled(Exception):
+    """Long work is no longer this worker's to do. It stays ordered, and whoever owns it goes on."""
+
+
 class Unreadable(Exception):
     """A record or line is not a valid message. A record becomes a dead letter with its bytes."""

@@ -11,6 +11,9 @@ Key = tuple[str, str]
 
 State = Literal["looking", "parked", "dead", "watched"]
 
+ReasonCode = Literal["", "not_shown", "paused", "failed"]
+"""Why a change waits: no load yet, the source does not show it, its type is paused, or its object failed."""
+
 
 class ExpectedChange(Struct, frozen=True, gc=False):
     """What we expect a load of one object to show."""
@@ -46,6 +49,7 @@ class Waiting(Struct, frozen=True, gc=False):
     reason: str = ""
     # The dead-letter topic has an open record of it.
     lettered: bool = False
+    code: ReasonCode = ""
 
 
 class Scan(Struct, frozen=True):
@@ -54,6 +58,8 @@ class Scan(Struct, frozen=True):
     type: str
     reason: str
     due_at: int
+    # A second scan is for the transactions that were open during the first.
+    code: Literal["", "second"] = ""
 
 
 class Refresh(Struct, frozen=True, gc=False):
@@ -65,7 +71,7 @@ class Refresh(Struct, frozen=True, gc=False):
 
 
 class Checkpoint(Struct):
-    """All that one cycle at a partition writes beside the objects."""
+    """All that an apply cycle writes for one partition, beside the objects."""
 
     partition: int
     position: int

@@ -13,7 +13,7 @@ from agents.apply.cycle import require_shape
 from agents.reconcile.barrier import Barrier
 from agents.reconcile.compare import PAGE_OBJECTS, Compared, Reconciler
 from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, find_drift
-from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS, SECOND_SCAN
+from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS
 from agents.runtime.context import Context
 from agents.runtime.dispatcher import Dispatcher
 from agents.runtime.health import ScanProgress
@@ -22,7 +22,7 @@ from db.outbox import Outbox
 from db.store.pending import DueScan
 from db.store.replica import Identity
 from schemas.clock import now_ms
-from schemas.errors import Conflict, Outage, TypeOutage
+from schemas.errors import Cancelled, Outage, TypeOutage
 from schemas.objects import Page
 from topics.consumer import Partition
 
@@ -52,7 +52,7 @@ class ScanRunner:
 
     def _stop_unless_ours(self) -> None:
         if not self._is_ours():
-            raise Conflict("partition 0 has moved")
+            raise Cancelled("partition 0 has moved")
 
     def _has_scans_to_watch(self) -> bool:
         if not (ours := self._is_ours()):
@@ -83,7 +83,7 @@ class ScanRunner:
 
     def _due_fills(self) -> list[DueScan]:
         """A second scan falls due during a long fill. It runs as a repair, behind the live changes."""
-        return self._store.pending.due_scans(now_ms(), skipping=SECOND_SCAN)
+        return self._store.pending.due_scans(now_ms(), with_second=False)
 
     def _run(self, due: DueScan, identity: Identity) -> None:
         if time.monotonic() < self._paused_until.get(due.type, 0):
@@ -189,7 +189,7 @@ class ScanRunner:
         time.sleep(seconds)
         self._stop_unless_ours()
         if not self._context.settings.verify.interval_ms:
-            raise Conflict("the background verify was turned off")
+            raise Cancelled("the background verify was turned off")
 
 
 def _read_ahead(pages: Iterator[Page]) -> Iterator[Page]:

@@ -121,10 +121,10 @@ class Plan:
         checkpoint.refreshes, checkpoint.refreshes_done = self._handed_over, self._refreshes_done
         parked = []
         for type_name, of_type in changes.items():
-            loaded_once = self.wanted.get(type_name, {})
+            wanted = self.wanted.get(type_name, {})
             for object_id, one in of_type.items():
                 left = one if type_name in policy.delays_ms else None
-                if object_id in loaded_once:
+                if object_id in wanted:
                     left = after_load(one, summaries[type_name], self._now, policy.retry_policy)
                 stored = self._stored[type_name].get(object_id)
                 if left is None and stored is not None:

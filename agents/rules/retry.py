@@ -12,7 +12,6 @@ from schemas.waiting import ExpectedChange, Scan, Waiting
 # If a retry record is lost, the applier starts the round itself, this much later.
 RETRY_GRACE_MS = 30_000
 PAUSED_TYPE_INTERVAL_MS = 2_000
-SECOND_SCAN = "second scan after: "
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -67,22 +66,22 @@ def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy
     if summary.paused is not None:
         if one.state == "dead" and not due:
             return one
-        return replace(one, due_at=now + PAUSED_TYPE_INTERVAL_MS, reason=shorten(summary.paused))
+        return replace(one, due_at=now + PAUSED_TYPE_INTERVAL_MS, reason=shorten(summary.paused), code="paused")
     if now < one.settle_after:
         return replace(one, due_at=one.settle_after) if due else one
     if (failure := summary.failed.get(one.id)) is not None:
         # Loading again in a moment would not mend it.
-        one = replace(one, reason=shorten(failure))
+        one = replace(one, reason=shorten(failure), code="failed")
         return _end_round(one, now, policy) if due or one.state in ("looking", "watched") else one
     change = one.change
     if is_shown(change.op, change.version, change.committed, one.id, summary.present):
         return _watch(one, due, now, policy)
-    reason = why_not_shown(change.op, change.version, one.id, summary.present)
     if not due:
         return one
+    one = replace(one, reason=why_not_shown(change.op, change.version, one.id, summary.present), code="not_shown")
     if one.looks + 1 >= policy.loads:
-        return _end_round(replace(one, reason=reason), now, policy)
-    return replace(one, state="looking", looks=one.looks + 1, due_at=now + policy.load_interval_ms, reason=reason)
+        return _end_round(one, now, policy)
+    return replace(one, state="looking", looks=one.looks + 1, due_at=now + policy.load_interval_ms)
 
 
 def repair(type_name: str, reason: str, now: int, policy: RetryPolicy, committed: bool = False) -> list[Scan]:
@@ -92,7 +91,7 @@ def repair(type_name: str, reason: str, now: int, policy: RetryPolicy, committed
     # Rounded up, so that a burst of orders shares one second scan.
     step = policy.round_interval_ms
     later = -(-(now + policy.total_ms) // step) * step
-    return [Scan(type_name, reason, now), Scan(type_name, SECOND_SCAN + reason, later)]
+    return [Scan(type_name, reason, now), Scan(type_name, f"second scan after: {reason}", later, "second")]
 
 
 def _end_round(one: Waiting, now: int, policy: RetryPolicy) -> Waiting:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from agents.runtime.health import Health
-from schemas.errors import Conflict
+from schemas.errors import Cancelled, Conflict
 
 TICK_SECONDS = 0.25
 # A worker counts as idle this long after its last work.
@@ -91,7 +91,7 @@ class Scheduler:
         try:
             with self._health.surviving(task.name):
                 await asyncio.to_thread(task.work)
-        except Conflict:
+        except (Conflict, Cancelled):
             pass
         except Exception as error:
             self._fail(error)

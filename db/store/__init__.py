@@ -17,7 +17,7 @@ from db.store.replica import Identity, StoreIdentity
 from db.store.views import Views
 from db.store.views.erasure import Erasure
 from db.store.waiting import WaitingChanges
-from schemas.errors import Refused
+from schemas.errors import Outage, Refused
 
 
 class Store:
@@ -35,6 +35,13 @@ class Store:
     def migrate(self) -> None:
         """Create or upgrade the tables."""
         migrate(self.database)
+
+    def upgrade_if_unused(self) -> None:
+        """For a command. The workers of an older release would stop at tables that they do not know."""
+        if stored_format(self.database) in FORMATS[:-1]:
+            if self.replica.has_workers():
+                raise Outage("store", f"{self.database} is in use by workers of an older release. Upgrade them first.")
+            self.migrate()
 
     def identity_of(self, replica_name: str) -> Identity | None:
         """None if no worker has set the store up for this release. Another replica's store is refused."""

@@ -10,7 +10,7 @@ from db.store.fences import take_fences
 from db.store.pending import add_scans
 from db.store.tables import refreshes, scans, types, waiting
 from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
-from schemas.errors import Conflict, TypeOutage
+from schemas.errors import Conflict
 from schemas.objects import Shape
 from schemas.waiting import Scan
 
@@ -75,13 +75,11 @@ class Definitions:
             add_scans(connection, orders)
 
     def is_refilling(self, type_name: str, now: int) -> bool:
-        # One statement, because a scan orders its refreshes before it is crossed off.
+        # One statement, because a scan orders its refreshes before it is deleted.
         scanning = exists().where(scans.c.type == type_name, scans.c.due_at <= now)
         refreshing = exists().where(refreshes.c.type == type_name)
         # An older worker cannot read the type, and leaves the objects of its partitions waiting.
-        paused = exists().where(
-            waiting.c.type == type_name, waiting.c.reason.startswith(str(TypeOutage(type_name, "")))
-        )
+        paused = exists().where(waiting.c.type == type_name, waiting.c.code == "paused")
         with self._database.connect() as connection:
             return bool(connection.scalar(select(scanning | refreshing | paused)))
 

@@ -6,6 +6,7 @@ These queues need no fence. A row is only ever added, and deleted by its serial 
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from db.database import Database
@@ -31,7 +32,7 @@ def add_refreshes(connection: Connection, orders: Sequence[Refresh]) -> None:
 
 
 def add_scans(connection: Connection, orders: Sequence[Scan]) -> None:
-    if rows := [{"type": o.type, "reason": o.reason, "due_at": o.due_at} for o in dict.fromkeys(orders)]:
+    if rows := [asdict(order) for order in dict.fromkeys(orders)]:
         connection.execute(insert(scans), rows)
 
 
@@ -66,14 +67,13 @@ class PendingWork:
     def outbound_serials(self) -> range:
         return self._serials(outbound)
 
-    def due_scans(self, now: int, skipping: str | None = None) -> list[DueScan]:
-        """Without the orders whose reason starts with `skipping`."""
+    def due_scans(self, now: int, with_second: bool = True) -> list[DueScan]:
         by_type: dict[str, DueScan] = {}
         query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
-        if skipping is not None:
-            query = query.where(~scans.c.reason.startswith(skipping))
+        if not with_second:
+            query = query.where(scans.c.code != "second")
         with self._database.connect() as connection:
-            for seq, type_name, reason, due_at, resume_at in connection.execute(query):
+            for seq, type_name, reason, due_at, resume_at, _ in connection.execute(query):
                 due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
                 due.serials.append(seq)
         return list(by_type.values())

@@ -12,6 +12,8 @@ from db.store.fences import new_fence, take_fences
 from db.store.migrate import changing_tables
 from db.store.pending import add_scans
 from db.store.tables import outbound, partitions, refreshes, replica, waiting, workers
+from schemas.clock import now_ms
+from schemas.control import SILENCE_MS
 from schemas.errors import Conflict
 from schemas.waiting import Scan
 
@@ -101,9 +103,10 @@ class StoreIdentity:
                 connection.execute(delete(workers).where(workers.c.seen_at < now - _FORGET_WORKERS_MS))
                 connection.execute(insert(workers), {"id": worker_id, **values})
 
-    def last_beat_at(self) -> int:
+    def has_workers(self) -> bool:
+        """One that was killed counts for some seconds more."""
         with self._database.connect() as connection:
-            return connection.scalar(select(func.max(workers.c.seen_at))) or 0
+            return (connection.scalar(select(func.max(workers.c.seen_at))) or 0) > now_ms() - SILENCE_MS
 
     def forget(self, worker_id: str) -> None:
         with self._database.transaction() as connection:

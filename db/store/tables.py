@@ -64,6 +64,7 @@ partitions = Table(
     "restock_partitions",
     metadata,
     Column("part", Integer, primary_key=True, autoincrement=False),
+    # The fence.
     Column("stamp", BigInteger, nullable=False),
     Column("position", BigInteger, nullable=False),
     Column("seen", LongText, nullable=False),
@@ -92,6 +93,7 @@ waiting = Table(
     Column("watch_until", BigInteger, nullable=False),
     Column("reason", LongText, nullable=False),
     Column("lettered", Boolean, nullable=False),
+    Column("code", Exact(16), nullable=False, server_default=""),
     Index("restock_waiting_due", "part", "due_at"),
     Index("restock_waiting_state", "state", "part", "since"),
 )
@@ -116,6 +118,7 @@ scans = Table(
     Column("due_at", BigInteger, nullable=False),
     # How far the scan has come.
     Column("resume_at", LongText),
+    Column("code", Exact(16), nullable=False, server_default=""),
     sqlite_autoincrement=True,
 )
 

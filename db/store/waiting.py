@@ -152,6 +152,7 @@ def _to_row(partition: int, one: Waiting) -> dict[str, Any]:
         "watch_until": one.watch_until,
         "reason": one.reason,
         "lettered": one.lettered,
+        "code": one.code,
     }
 
 

@@ -61,10 +61,10 @@ class Connections:
     def store(self) -> Store:
         """This replica's store, once a worker has set it up."""
         store = Store(self.settings.store)
-        # Connecting would leave an empty SQLite file behind.
-        missing = store.database.path is not None and not store.database.path.exists()
-        if missing or store.identity_of(self.settings.replica.name) is None:
-            where = f" (there is no file {store.database.path})" if missing else ""
+        store.upgrade_if_unused()
+        if store.identity_of(self.settings.replica.name) is None:
+            path = store.database.path
+            where = f" (there is no file {path})" if path and not path.exists() else ""
             raise Outage("store", f"{store.database} is not set up yet{where}. `restock run` does that.")
         return store
 

@@ -43,7 +43,7 @@ class Verification:
         held = connections.settings.held_types
         if unknown := [name for name in type_names or () if name not in held]:
             raise Refused(f"This replica has no type {unknown[0]!r}. It has: {', '.join(held)}.")
-        self._connections = connections
+        self._connections, self._store = connections, connections.store
         self._type_names = list(dict.fromkeys(type_names or held))
         in_store = connections.store.definitions.all()
         for name in self._type_names:
@@ -74,13 +74,13 @@ class Verification:
         return report
 
     def _repair(self, drift: DifferenceSpool, bar: Bar) -> None:
-        store = self._connections.store
+        store = self._store
         partitions = len(store.partitions.fences())
         for page in drift:
             self._reconciler.hand_over(page.type, [one.id for one in page.differences], partitions)
         ordered = left = store.pending.refresh_serials()
         cycle = ApplyCycle(self._connections.source, store, lambda: self._connections.settings)
-        moved_at = time.monotonic() if self._has_workers() else float("-inf")
+        moved_at = time.monotonic() if self._store.replica.has_workers() else float("-inf")
         while left and left.start < ordered.stop:
             bar.show("Repairing", left.start - ordered.start, len(ordered))
             if time.monotonic() < moved_at + SILENCE_MS / 1000:
@@ -98,20 +98,16 @@ class Verification:
 
     def _let_changes_arrive(self) -> bool:
         connections, deadline = self._connections, time.monotonic() + _CATCH_UP_SECONDS
-        if self._has_workers():
+        if self._store.replica.has_workers():
             time.sleep(ANNOUNCE_GRACE_SECONDS)
             try:
                 for waiting_for in Barrier(connections.cluster, connections.store, connections.outbox).loaded_once():
-                    # A worker that was killed counts as running for some seconds more.
-                    if time.monotonic() > deadline or not self._has_workers():
+                    if time.monotonic() > deadline or not self._store.replica.has_workers():
                         self._report.caveat = waiting_for
                         break
                     time.sleep(0.05)
             except Outage as outage:
                 self._report.caveat = str(outage)
-        if not (running := self._has_workers()):
+        if not (running := self._store.replica.has_workers()):
             self._report.caveat = "no worker of this replica is running"
         return running
-
-    def _has_workers(self) -> bool:
-        return self._connections.store.replica.last_beat_at() > now_ms() - SILENCE_MS
