@@ -1,43 +1,34 @@
-"""The batcher: cache messages in, batch messages out. One group serves all replicas."""
+"""The batcher: cache messages in, batch messages out. One group serves all replicas.
+
+It decodes each read into its partition's window. When the window closes, it sends the window's objects as batches,
+and only then acknowledges the records.
+"""
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-import faust
 import structlog
 from msgspec import Struct
 
-from agents.decoding import RecordDecoder
+from agents.decoding import RecordDecoder, send_letters
 from agents.rules.window import Window
 from agents.runtime.context import Context
-from agents.runtime.dispatcher import Dispatcher, Limits
-from agents.runtime.partition_queue import PartitionQueue, Read
-from schemas.clock import now_ms
+from agents.runtime.partition_queue import RECOVERABLE, Outcome, Read
+from schemas.clock import Clock
 from schemas.errors import Outage
 from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
+from topics.cluster import Cluster
 from topics.placement import partitions_of
-from topics.producer import Outgoing
+from topics.producer import Outgoing, RecordProducer
 
 log = structlog.get_logger()
 
-# Changes for each object, past which a backlog is one of hot objects.
-_REPEATING = 1.2
 # So many plain changes take a few milliseconds. A thread would hold the GIL for as long, and cost half as much again.
 _ON_THE_LOOP = 4_000
-
-
-@dataclass
-class Filling:
-    """A queue's open window."""
-
-    window: Window = field(default_factory=Window)
-    changes: int = 0
-    objects: int = 0
-    announced_at: int = 0
 
 
 class Sent(Struct):
@@ -50,153 +41,96 @@ class Sent(Struct):
     opened_at: int
 
 
-def add_batcher(app: faust.App, context: Context) -> Dispatcher[Filling]:
-    batching = Batcher(app, context)
-    workers = max(1, context.settings.batch.workers)
-
-    @app.agent(batching.dispatcher.channel, name="batcher", concurrency=workers, sink=[log_sent])
-    async def batcher(reads: faust.StreamT[Read[Filling]]) -> AsyncIterator[Sent]:
-        async for read in reads:
-            for sent in await batching.dispatcher.handle(read, batching.work):
-                yield sent
-
-    return batching.dispatcher
-
-
-def log_sent(sent: Sent) -> None:
-    log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)
-
-
+@dataclass
 class Batcher:
-    def __init__(self, app: faust.App, context: Context) -> None:
-        self._context = context
-        self._decoder = RecordDecoder(context)
-        # Until the first read shows otherwise, take records to be packed as the client packs them.
-        self._changes_per_record = 200.0
-        limits = Limits(
-            workers=lambda: context.settings.batch.workers,
-            queued=self._records_that_fit,
-            unacked=lambda: context.settings.batch.queue_size,
-            read_size=lambda: context.settings.batch.read_size,
-        )
-        names = context.names
-        self.dispatcher: Dispatcher[Filling] = Dispatcher(
-            app, context, "batcher", names.batcher_group, names.inputs, limits, Filling
-        )
+    context: Context
+    decoder: RecordDecoder
+    cluster: Cluster
+    producer: RecordProducer
+    clock: Clock
+    # For flow control. Until the first read shows otherwise, take records to be packed as the client packs them.
+    changes_per_record: float = 200.0
 
-    async def work(self, read: Read[Filling]) -> list[Sent]:
-        queue = read.queue
-        if queue.cursor is None:
-            await self._place(queue)
-            return []
-        letters = await self._take_in(read)
-        read.handled = len(read.records)
-        settings = self._context.settings.batch
-        closes_at = queue.state.window.closes_at(settings.delay_ms, settings.max_size)
-        behind = read.next_offset < queue.cursor.end if queue.cursor else False
-        if closes_at is not None and not behind:
-            # With nothing more to read, time that the first change spent in Kafka counts towards the delay.
-            closes_at = min(closes_at, queue.state.announced_at + settings.delay_ms)
+    async def run(self, stream: AsyncIterable[list[Read[Window]]]) -> AsyncIterator[Outcome[Window]]:
+        """The Faust agent."""
+        async for [read] in stream:
+            try:
+                yield await (self._batch(read) if read.started else self._start(read))
+            except RECOVERABLE as error:
+                yield Outcome(read, error=error)
+
+    async def _batch(self, read: Read[Window]) -> Outcome[Window]:
+        window, handled = read.state, len(read.records)
+        # 1. Decode. A record that cannot be read becomes a dead letter.
+        for start in range(0, handled, _ON_THE_LOOP):
+            await self._add(read, read.records[start : start + _ON_THE_LOOP])
+
+        # 2. Wait, unless the window is full or old enough.
+        settings = self.context.settings.batch
+        closes_at = window.closes_at(settings.delay_ms, settings.max_size, read.behind)
+        if closes_at is None:
+            return Outcome(read, handled, acknowledge=read.next_offset)
+        if closes_at > self.clock.now_ms() and not read.draining:
+            return Outcome(read, handled, run_at=closes_at)
+
+        # 3. Send each object once, to its own partition of the batch topic.
+        small = window.changes <= _ON_THE_LOOP
+        records, sent = self._encode(read) if small else await asyncio.to_thread(self._encode, read)
+        window.clear()
         try:
-            await self._decoder.post(letters)
-            if closes_at is not None and closes_at > now_ms() and not self.dispatcher.draining:
-                queue.wake_at(closes_at)
-                return []
-            sent = [] if closes_at is None else await self._close(queue, read.next_offset - 1, behind)
-        except Outage:
+            await self.producer.confirmed(records)
+        except Outage as outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
-            queue.state = Filling()
-            self.dispatcher.seek(queue, queue.acknowledged)
-            raise
-        self.dispatcher.acknowledge(queue, read.next_offset)
-        return sent
+            return Outcome(read, seek=read.acknowledged, error=outage)
+        return Outcome(read, handled, acknowledge=read.next_offset, events=sent)
 
-    async def _take_in(self, read: Read[Filling]) -> list[Outgoing]:
-        """Add the read's changes to the window. Returns the dead letters for the rest."""
-        queue, letters = read.queue, []
-        for start in range(0, len(read.records), _ON_THE_LOOP):
-            records = read.records[start : start + _ON_THE_LOOP]
-            if (groups := self._decoder.decode_singles(records)) is not None:
-                self._fill(queue.state, groups, records)
-                await asyncio.sleep(0)
-            else:
-                letters += await asyncio.to_thread(self._decode_and_fill, queue, records)
-        return letters
+    async def _add(self, read: Read[Window], records: Sequence[Record]) -> None:
+        def add(groups: list[Group]) -> None:
+            read.state.add(groups, self.clock.now_ms(), announced_at=records[0].timestamp()[1])
+            self.changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
 
-    def _decode_and_fill(self, queue: PartitionQueue[Filling], records: Sequence[Record]) -> list[Outgoing]:
-        groups, letters = self._decoder.decode(queue.place, queue.topic_id, records)
-        self._fill(queue.state, groups, records)
-        return letters
+        def decode_and_add() -> list[Outgoing]:
+            groups, letters = self.decoder.decode(read.partition, read.topic_id, records)
+            add(groups)
+            return letters
 
-    def _fill(self, filling: Filling, groups: list[Group], records: Sequence[Record]) -> None:
-        now = now_ms()
-        if filling.window.opened_at is None:
-            timestamp = records[0].timestamp()[1]
-            filling.announced_at = timestamp if 0 < timestamp < now else now
-        filling.window.add(groups, now)
-        filling.objects = len(filling.window)
-        changes = sum(len(group.ids) for group in groups)
-        filling.changes += changes
-        self._changes_per_record = max(1, changes / len(records))
+        if (groups := self.decoder.decode_singles(records)) is None:
+            await send_letters(self.producer, await asyncio.to_thread(decode_and_add))
+        else:
+            add(groups)
+            await asyncio.sleep(0)
 
-    async def _close(self, queue: PartitionQueue[Filling], through: int, behind: bool) -> list[Sent]:
-        repeating = queue.state.changes > _REPEATING * queue.state.objects
-        key = MORE_OF_THE_SAME if behind and repeating else None
-        encode = partial(self._encode, queue, through, key)
-        records, sent = encode() if queue.state.changes <= _ON_THE_LOOP else await asyncio.to_thread(encode)
-        await self._context.send(records)
-        queue.state = Filling()
-        return sent
-
-    def _encode(
-        self, queue: PartitionQueue[Filling], through: int, key: bytes | None
-    ) -> tuple[list[Outgoing], list[Sent]]:
-        context, filling = self._context, queue.state
-        partitions = context.batch_topic.partitions
-        place = partial(partitions_of, partitions=partitions)
+    def _encode(self, read: Read[Window]) -> tuple[list[Outgoing], list[Sent]]:
+        context, window, partitions = self.context, read.state, self.context.batch_topic.partitions
+        key = MORE_OF_THE_SAME if read.behind and window.repeats else None
+        placed = window.batches(partial(partitions_of, partitions=partitions), context.settings.batch.max_size)
         records, sent = [], []
-        for partition, batches in filling.window.batches(place, context.settings.batch.max_size).items():
+        for partition, batches in placed.items():
             for groups in batches:
-                batch = self._new_batch(
-                    queue, filling.announced_at, partitions, through if groups is batches[-1] else -1
-                )
-                batch.groups = groups
+                through = read.next_offset - 1 if groups is batches[-1] else -1
+                origin = read.partition.topic, read.topic_id, read.partition.number, through
+                batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)
                 records.append(Outgoing(context.names.batches, key, BATCH_MESSAGE.encode(batch), partition))
-                sent.append(Sent(batch.id, partition, batch.size, filling.announced_at, filling.window.opened_at or 0))
+                sent.append(Sent(batch.id, partition, batch.size, window.announced_at, window.opened_at or 0))
         return records, sent
 
-    async def _place(self, queue: PartitionQueue[Filling]) -> None:
-        start, gap = await asyncio.to_thread(self._find_start, queue)
+    async def _start(self, read: Read[Window]) -> Outcome[Window]:
+        """At the group's offset. If the log no longer has that, every replica is told of the gap."""
+        context, (topic, number) = self.context, read.partition
+        if topic not in context.layout:
+            raise self.cluster.clients.outage(f"{topic} is not known yet")
+        topic_id = context.layout[topic].id
+        start, gap = await asyncio.to_thread(
+            self.cluster.resume_at, context.names.batcher_group, topic, topic_id, number
+        )
         if gap is not None:
             log.warning("Cache messages were lost; every replica repairs itself from the source", gap=gap)
-            marker = self._new_batch(queue, now_ms(), self._context.batch_topic.partitions, through=-1)
-            marker.gap = gap
-            await self._context.send([Outgoing(self._context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
-        self.dispatcher.seek(queue, start)
-        self.dispatcher.acknowledge(queue, start)
+            name, now, partitions = secrets.token_hex(6), self.clock.now_ms(), context.batch_topic.partitions
+            marker = BatchMessage(name, now, partitions, topic, topic_id, number, -1, gap=gap)
+            await self.producer.confirmed([Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
+        return Outcome(read, seek=start, topic_id=topic_id, acknowledge=start)
 
-    def _find_start(self, queue: PartitionQueue[Filling]) -> tuple[int, str | None]:
-        cluster, (topic, partition) = self._context.cluster, queue.place
-        if topic not in self._context.layout:
-            raise cluster.clients.outage(f"{topic} is not known yet")
-        queue.topic_id = self._context.layout[topic].id
-        committed = cluster.committed(cluster.names.batcher_group, topic, [partition]).get(partition)
-        first = cluster.beginnings(topic, [partition])[partition]
-        if committed and not committed.is_in(queue.topic_id):
-            return first, f"{topic} was deleted and created again"
-        start = committed.offset if committed else 0
-        if start < first:
-            return first, f"{topic}[{partition}] lost offsets {start} to {first - 1} before they were read"
-        if start > cluster.ends(topic, [partition])[partition]:
-            return first, f"{topic}[{partition}] ends before offset {start}, which had been read"
-        return start, None
 
-    def _records_that_fit(self) -> int:
-        in_windows = sum(queue.state.objects for queue in list(self.dispatcher.queues.values()))
-        changes = self._context.settings.batch.queue_size - in_windows
-        return -int(-changes // self._changes_per_record) - self.dispatcher.unacked.used
-
-    @staticmethod
-    def _new_batch(queue: PartitionQueue[Filling], announced_at: int, partitions: int, through: int) -> BatchMessage:
-        topic, partition = queue.place
-        return BatchMessage(secrets.token_hex(6), announced_at, partitions, topic, queue.topic_id, partition, through)
+def log_sent(outcome: Outcome[Window]) -> None:
+    for sent in outcome.events:
+        log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)

@@ -1,13 +1,13 @@
-"""The batcher's way in: records become messages, or dead letters."""
+"""Decoding for the batcher: records become changes, or dead letters."""
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
 
 from agents.rules.letters import fit, record_letter
-from agents.runtime.context import Context
 from agents.settings import AgentSettings
 from schemas.clock import now_ms
 from schemas.errors import Unreadable
@@ -16,30 +16,33 @@ from schemas.groups import as_groups
 from schemas.limits import shorten
 from schemas.messages import DeadLetter, Group, Origin, Record
 from schemas.single_object import DEAD_LETTER
+from topics.catalogue import Catalogue
 from topics.consumer import Partition
 from topics.dead_letters import letter_record
-from topics.producer import Outgoing, TooLarge
+from topics.producer import Outgoing, RecordProducer, TooLarge
 
 log = structlog.get_logger()
 
 _BYTES_IN_A_SMALL_LETTER = 512
 
 
+@dataclass
 class RecordDecoder:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._decoder = cache_decoder(context.settings)
+    formats: CacheDecoder
+    names: Catalogue
 
     def decode_singles(self, records: Sequence[Record]) -> list[Group] | None:
         """None unless each record is one good change. It takes about a microsecond for each, and never blocks."""
-        return self._decoder.decode_singles(records)
+        return self.formats.decode_singles(records)
 
-    def decode(self, place: Partition, topic_id: str, records: Sequence[Record]) -> tuple[list[Group], list[Outgoing]]:
+    def decode(
+        self, partition: Partition, topic_id: str, records: Sequence[Record]
+    ) -> tuple[list[Group], list[Outgoing]]:
         """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
-        decoded = self._decoder.decode_all(records)
+        decoded = self.formats.decode_all(records)
         groups, rejected, letters = as_groups(decoded.messages, decoded.offsets), decoded.rejected, []
         for record, reason in rejected:
-            origin, value = Origin(*place, record.offset()), record.value() or b""
+            origin, value = Origin(*partition, record.offset()), record.value() or b""
             try:
                 replayed = DEAD_LETTER.decode(value)
             except Unreadable:
@@ -50,39 +53,38 @@ class RecordDecoder:
                 letters.append(letter)
         if rejected and (opened := sum(letter.value is not None for letter in letters)):
             record, reason = rejected[0]
-            log.warning("Unreadable records", count=opened, first=str(Origin(*place, record.offset())), reason=reason)
+            log.warning(
+                "Unreadable records", count=opened, first=str(Origin(*partition, record.offset())), reason=reason
+            )
         return groups, letters
-
-    async def post(self, letters: list[Outgoing]) -> None:
-        """Returns once the topic has every letter, cut down if it would not take one whole."""
-        if not letters:
-            return
-        try:
-            await self._context.send(letters)
-        except TooLarge:
-            for letter in letters:
-                await self._post_one(letter)
-
-    async def _post_one(self, record: Outgoing) -> None:
-        try:
-            await self._context.send([record])
-        except TooLarge:
-            letter = await asyncio.to_thread(DEAD_LETTER.decode, record.value or b"")
-            await self._context.send([self._open(fit(letter, _BYTES_IN_A_SMALL_LETTER))])
 
     def _read_again(self, letter: DeadLetter, offset: int) -> tuple[list[Group], Outgoing]:
         """A replayed letter's changes and the record that closes it, or no changes and the letter rewritten."""
         try:
-            messages = self._decoder.decode(letter.record_key, letter.record_value or b"")
+            messages = self.formats.decode(letter.record_key, letter.record_value or b"")
         except Unreadable as error:
             again = replace(letter, reason=shorten(str(error)), attempts=letter.attempts + 1, failed_at=now_ms())
             return [], self._open(again)
         # A replay is out of order by nature, and its transaction is long over: one load is all it needs.
         groups = as_groups([replace(one, committed=True) for one in messages], [offset] * len(messages))
-        return groups, letter_record(self._context.cluster, letter.letter_id, None)
+        return groups, letter_record(self.names, letter.letter_id, None)
 
     def _open(self, letter: DeadLetter) -> Outgoing:
-        return letter_record(self._context.cluster, letter.letter_id, letter)
+        return letter_record(self.names, letter.letter_id, letter)
+
+
+async def send_letters(producer: RecordProducer, letters: list[Outgoing]) -> None:
+    """Returns once the topic has every letter, cut down if it would not take one whole."""
+    try:
+        await producer.confirmed(letters)
+    except TooLarge:
+        for record in letters:
+            try:
+                await producer.confirmed([record])
+            except TooLarge:
+                letter = await asyncio.to_thread(DEAD_LETTER.decode, record.value or b"")
+                small = DEAD_LETTER.encode(fit(letter, _BYTES_IN_A_SMALL_LETTER))
+                await producer.confirmed([record._replace(value=small)])
 
 
 def known_types(settings: AgentSettings) -> dict[str, KnownType]:

@@ -1,67 +1,193 @@
-"""Registers a worker's agents and periodic tasks on a Faust app, starts them in order, and drains them."""
+"""Puts a worker together: its parts, its Faust agents and its periodic tasks. Then starts it, and drains it."""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import faust
 import structlog
 
-from agents.applier import add_applier
-from agents.batcher import add_batcher
+from agents.applier import Applier, log_applied
+from agents.apply.cycle import ApplyCycle
+from agents.apply.dispatcher import CycleDispatcher
+from agents.apply.outbound import OutboundSender
+from agents.apply.start_offsets import StartOffsets
+from agents.batcher import Batcher, log_sent
+from agents.decoding import RecordDecoder, cache_decoder
+from agents.monitors.capture import CaptureMonitor
 from agents.monitors.dead_letters import DeadLetterMonitor
 from agents.monitors.definitions import DefinitionMonitor
-from agents.monitors.heartbeat import HeartbeatMonitor
+from agents.monitors.figures import Sampler
+from agents.monitors.heartbeat import HeartbeatSender
+from agents.monitors.identity import IdentityMonitor
 from agents.monitors.topics import TopicMonitor
 from agents.reconcile.runner import ScanRunner
-from agents.relay import add_relay
-from agents.retrier import add_retrier
+from agents.relay import Relay
+from agents.retrier import Retrier, log_rounds
+from agents.rules.pace import LoadPace
+from agents.rules.window import Window
 from agents.runtime.context import Context
 from agents.runtime.dispatcher import Dispatcher
-from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask
-from agents.settings import AgentSettings
+from agents.runtime.flow import ApplierFlow, BatcherFlow, FlowControl
+from agents.runtime.health import Health
+from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask, Scheduler
+from agents.settings import MAX_WORKERS, AgentSettings
+from db.outbox import Outbox
+from db.source import Source
+from db.store import Store
+from schemas.clock import Clock
+from schemas.control import HEARTBEAT_INTERVAL_MS
 from schemas.errors import Conflict, Outage, Refused, TypeOutage
 from topics.clients import Settling
+from topics.cluster import Cluster
+from topics.consumer import GroupConsumer, Partition
+from topics.control import Control
+from topics.embedded import EmbeddedBroker
+from topics.producer import RecordProducer
 
 log = structlog.get_logger()
 
 # Workers that start together get in each other's way for a moment; a wrong address stays wrong.
 _FIRST_START_SECONDS = 3.0
 _SETTLING_SECONDS = 60.0
-_DRAIN_SECONDS = 4.0
-
-WithLive = Callable[[Mapping[str, Any]], AgentSettings]
-"""The worker's settings, with these live ones laid over them."""
+_DRAIN_MS = 4_000
+_BEAT = HEARTBEAT_INTERVAL_MS / 1000
 
 
+def add_agent(
+    app: faust.App, dispatcher: Dispatcher[Any], agent: Callable[..., Any], log_sink: Callable[..., None], actors: int
+) -> None:
+    """Reads go from the dispatcher to the agent on a channel, and outcomes come back through a sink."""
+    channel = app.channel()
+    app.agent(channel, name=dispatcher.name, concurrency=max(1, actors), sink=[dispatcher.finish, log_sink])(agent)
+
+    @app.task(traced=False)  # type: ignore[untyped-decorator]
+    async def dispatch() -> None:
+        await dispatcher.dispatch(channel.put)
+
+
+@dataclass
 class Lifecycle:
-    def __init__(self, app: faust.App, context: Context, with_live: WithLive) -> None:
-        self.context = context
-        self.dispatchers: dict[str, Dispatcher[Any]] = {}
-        if "batcher" in context.roles:
-            self.dispatchers["batcher"] = add_batcher(app, context)
+    context: Context
+    # The worker's settings, with these live ones laid over them.
+    with_live: Callable[[Mapping[str, Any]], AgentSettings]
+    show_progress: Callable[[], None] = lambda: None
+    embedded: EmbeddedBroker | None = None
+    health: Health = field(default_factory=Health)
+    clock: Clock = field(default_factory=Clock)
+    dispatchers: dict[str, Dispatcher[Any]] = field(default_factory=dict)
+    _live: Mapping[str, Any] = field(default_factory=dict)
+    # The replica has run before, so its settings were right once.
+    _established: bool = False
+
+    # Only the roles that use these need their settings.
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self.context.settings.source, self.context.settings.types)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.context.settings.store)
+
+    def wire(self, app: faust.App) -> None:
+        """Make the parts that the roles need. Nothing runs until `start`."""
+        context, health, clock = self.context, self.health, self.clock
+        settings, names, roles = context.settings, context.names, context.roles
+        self.cluster = cluster = Cluster(settings.kafka)
+        self.producer = producer = RecordProducer(cluster.clients)
+        self.control = control = Control(cluster)
+        consumer = partial(GroupConsumer, cluster.clients)
+
+        store = self.store if "applier" in roles else None
+        self.sampler = Sampler(store, self.source.database if {"applier", "relay"} & set(roles) else None)
+        self.heartbeat = HeartbeatSender(context, cluster, control, producer, health, [self.sampler.contribute])
+        self.dead_letters = DeadLetterMonitor(context, cluster, store)
+        self._topics = TopicMonitor(context, cluster, self._rejoin)
+        if context.has_store:
+            self._identity = IdentityMonitor(context, self.store, cluster, control, producer)
+            self.heartbeat.contributors.append(self._identity.contribute)
+
+        if "batcher" in roles:
+            batcher = Batcher(context, RecordDecoder(cache_decoder(settings), names), cluster, producer, clock)
+            flow: FlowControl = BatcherFlow(context, lambda: batcher.changes_per_record)
+            group = consumer(names.batcher_group, names.inputs)
+            self.dispatchers["batcher"] = Dispatcher("batcher", group, flow, Window, health, clock)
+            add_agent(app, self.dispatchers["batcher"], batcher.run, log_sent, settings.batch.workers)
+        if store is not None:
+            flow, group = ApplierFlow(context), consumer(names.applier_group(settings.replica.name), [names.batches])
+            starts = StartOffsets(context, store, cluster, flow, health)
+            cycle, outbound = ApplyCycle(self.source, store), OutboundSender(store.pending, producer, names)
+            self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
+            self.dispatchers["applier"] = CycleDispatcher("applier", group, flow, LoadPace, health, clock)
+            # All that the live `apply.workers` may ask for, and some for slow cycles that were taken back.
+            add_agent(app, self.dispatchers["applier"], self._applier.run, log_applied, MAX_WORKERS + 8)
+            self._definitions = DefinitionMonitor(context, self.source, store, control, health)
+            self._scans = ScanRunner(context, self.source, store, cluster, health, self._owns_partition_0)
+        if "retrier" in roles:
+            retrier = Retrier(context, self.store.waiting, cluster, clock)
+            group = consumer(names.retrier_group(settings.replica.name), [names.retry])
+            self.dispatchers["retrier"] = Dispatcher(
+                "retrier", group, FlowControl(context), lambda: None, health, clock
+            )
+            add_agent(app, self.dispatchers["retrier"], retrier.run, log_rounds, settings.retry.workers)
+        self._relay = None
+        if "relay" in roles and settings.source.may_lag:
+            log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
+        elif "relay" in roles:
+            self._relay = Relay(context, Outbox(self.source.database), producer, health, clock)
+            self._capture = CaptureMonitor(self.source.database, settings.types, health)
+
+        tasks = self._periodic_tasks()
+        scheduler = Scheduler(tasks, health, lambda task: context.started if task.needs_start else context.connected)
+        app.timer(TICK_SECONDS, traced=False)(scheduler.tick)
+
+    def _periodic_tasks(self) -> list[PeriodicTask]:
+        """Every periodic task. Those that ask different servers are apart, so that one that hangs stops no other."""
+        context, task = self.context, PeriodicTask
+        tasks = [
+            task("live settings", self._follow_control, on_loop=True),
+            task("progress", self.show_progress, on_loop=True),
+            task("heartbeat", self.heartbeat.send, _BEAT, needs_start=False),
+            task("topics", self._topics.watch, 3, needs_start=False),
+            task("dead letters", self.dead_letters.count_and_warn, self.dead_letters.seconds_between_counts),
+            # Appliers too, or no one would see the outbox grow when the relay is gone.
+            task("outbox figures", self.sampler.sample_outbox, _BEAT),
+        ]
+        if self.embedded is not None:
+            tasks += [
+                task("embedded broker", partial(self.embedded.require, context.settings.kafka.bootstrap_servers), 2)
+            ]
+        if context.has_store:
+            tasks += [
+                task("readiness", self._check_ready, when=lambda: not context.ready),
+                task("store identity", self._identity.check, _BEAT),
+                task("store topics", partial(self._topics.align, self.store), 3, idle_seconds=6),
+            ]
         if "applier" in context.roles:
-            self.dispatchers["applier"] = add_applier(app, context)
-            ScanRunner(context, self.dispatchers["applier"])
-        if "retrier" in context.roles:
-            self.dispatchers["retrier"] = add_retrier(app, context)
-        if "relay" in context.roles:
-            add_relay(context)
-        self.heartbeat_monitor = HeartbeatMonitor(context)
-        self.dead_letter_monitor = DeadLetterMonitor(context)
-        self._topology = TopicMonitor(context, self._rejoin)
-        self._definitions = DefinitionMonitor(context) if "applier" in context.roles else None
-        self._with_live = with_live
-        self._live: Mapping[str, Any] = {}
-        # The replica has run before, so its settings were right once.
-        self._established = False
-        context.scheduler.add(
-            PeriodicTask(context.check_ready, TICK_SECONDS, when=lambda: context.has_store and not context.ready)
-        )
-        context.scheduler.at_each_tick(self._follow_control)
-        app.timer(TICK_SECONDS, traced=False)(context.scheduler.tick)
+            applier, dispatcher = self._applier, self.dispatchers["applier"]
+            definitions, scans, starts = self._definitions, self._scans, self._applier.start_offsets
+            tasks += [
+                task("pending work", lambda: dispatcher.wake_at(applier.find_work()), idle_seconds=1),
+                task("outbound records", applier.outbound.send, when=lambda: applier.outbound.owed),
+                task("backlog limit", starts.check_backlog, 1, starts.has_backlog_limit),
+                task("type definitions", definitions.follow, 5),
+                # Each try may hold up others for a moment while it waits for a lock.
+                task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
+                task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
+                task("verify", scans.verify, 1, scans.verifies, idle_seconds=5),
+                task("store figures", self.sampler.sample_store, _BEAT),
+            ]
+        if (relay := self._relay) is not None:
+            tasks += [
+                task("relay", relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5),
+                task("triggers", self._capture.check, lambda: self._capture.seconds_between_checks),
+            ]
+        return tasks
 
     async def start(self, on_waiting: Callable[[], None] = lambda: None) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
@@ -75,85 +201,92 @@ class Lifecycle:
             except TypeOutage as mistake:
                 raise Refused(str(mistake)) from None
             except Outage as outage:
-                retry_policy = _SETTLING_SECONDS if isinstance(outage, Settling) else _FIRST_START_SECONDS
+                seconds = _SETTLING_SECONDS if isinstance(outage, Settling) else _FIRST_START_SECONDS
                 if outage.part != "broker" and not context.connected:
                     with suppress(Outage):
                         await asyncio.to_thread(self._serve_other_replicas)
                 if self._established:
-                    if not context.health.is_troubled("start"):
+                    if not self.health.is_troubled("start"):
                         on_waiting()
-                    context.health.report_outage("start", outage)
-                    if context.connected and "batcher" in self.dispatchers:
-                        self.dispatchers["batcher"].consumer.start()
-                elif time.monotonic() > began + retry_policy:
+                    self.health.report_outage("start", outage)
+                    if context.connected and (batcher := self.dispatchers.get("batcher")):
+                        batcher.consumer.start(batcher)
+                elif time.monotonic() > began + seconds:
                     raise Refused(str(outage)) from None
                 await asyncio.sleep(0.5)
-        context.health.clear("start")
+        self.health.clear("start")
         context.ready |= not context.has_store
         for dispatcher in self.dispatchers.values():
-            dispatcher.consumer.start()
+            dispatcher.consumer.start(dispatcher)
 
     async def drain(self) -> None:
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        if self.context.failure.done():
-            deadline = 0
-        await asyncio.gather(*(dispatcher.drain(deadline) for dispatcher in self.dispatchers.values()))
+        deadline_ms = 0 if self.health.failure.done() else self.clock.now_ms() + _DRAIN_MS
+        await asyncio.gather(*(dispatcher.drain(deadline_ms) for dispatcher in self.dispatchers.values()))
         if self.context.connected:
             self.context.connected = self.context.started = False
-            await asyncio.to_thread(self.heartbeat_monitor.leave)
+            await asyncio.to_thread(self.heartbeat.leave)
+            if self.context.has_store and all(one.cause != "store_down" for one in self.health.troubles):
+                await asyncio.to_thread(self._identity.leave)
 
     def _prepare(self) -> None:
-        context = self.context
+        context, applies = self.context, "applier" in self.context.roles
         if context.has_store:
-            context.store.migrate()
-            identity = context.store.identity_of(context.settings.replica.name)
+            self.store.migrate()
+            identity = self.store.identity_of(context.settings.replica.name)
             # Once connected, this very start may have given the store its identity.
             self._established |= identity is not None and not context.connected
-            context.check_ready()
-        if self._definitions is not None:
+            self._check_ready()
+        if applies:
             self._definitions.check_new()
         self._connect()
         if context.has_store:
-            self.heartbeat_monitor.claim(self._topology.adopt_store())
-            self._topology.align_store()
+            self._identity.claim(self._topics.adopt(self.store))
+            self._topics.align(self.store)
         # Before declaring, or the other workers would find definitions that nobody stands for.
-        self.heartbeat_monitor.send_heartbeat()
-        if self._definitions is not None:
+        self.heartbeat.send()
+        if applies:
             self._definitions.declare()
-            with context.health.surviving(self._definitions.follow.__qualname__):
+            with self.health.surviving("type definitions"):
                 self._definitions.follow()
 
     def _connect(self) -> None:
-        context = self.context
-        if not context.connected:
-            context.layout = context.cluster.ensure_topics()
-            context.control.catch_up()
+        if not self.context.connected:
+            self.context.layout = self.cluster.ensure_topics()
+            self.control.catch_up()
             self._take_live_settings()
-            context.connected = True
+            self.context.connected = True
 
     def _serve_other_replicas(self) -> None:
         """While this replica waits for a database. The others may have no batcher or relay but ours."""
-        context = self.context
-        if not self._established and context.names.control in context.cluster.layout():
-            context.control.catch_up()
-            self._established = context.settings.replica.name in context.control.claims()
+        if not self._established and self.context.names.control in self.cluster.layout():
+            self.control.catch_up()
+            self._established = self.context.settings.replica.name in self.control.claims()
         if self._established:
             self._connect()
 
+    def _check_ready(self) -> None:
+        identity, held = self.store.replica.identity(), self.context.settings.held_types
+        self.context.ready = bool(identity and identity.filled) and self.store.definitions.in_force(held)
+
+    def _owns_partition_0(self) -> bool:
+        applier = self.dispatchers["applier"]
+        return Partition(self.context.names.batches, 0) in applier.queues and not applier.draining
+
     def _follow_control(self) -> None:
         if self.context.connected:
-            self.context.control.poll()
+            self.control.poll()
             if self._take_live_settings():
                 log.info("Live settings have changed", live=self._live)
                 for dispatcher in self.dispatchers.values():
                     dispatcher.wake_all()
 
     def _take_live_settings(self) -> bool:
-        live = self.context.control.settings()
+        live = self.control.settings()
         if changed := live != self._live:
-            self._live, self.context.settings = live, self._with_live(live)
+            self._live, self.context.settings = live, self.with_live(live)
         return changed
 
     def _rejoin(self) -> None:
+        self.producer.reset()
         for dispatcher in self.dispatchers.values():
             dispatcher.consumer.rejoin()

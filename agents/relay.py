@@ -1,92 +1,83 @@
 """The relay: sends the outbox's rows to Kafka as committed changes."""
 
 import json
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast, get_args
 
-import structlog
-
 from agents.decoding import known_types
-from agents.monitors.capture import CaptureMonitor
 from agents.runtime.context import Context
-from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask
+from agents.runtime.health import Health
+from agents.runtime.scheduler import TICK_SECONDS
 from db.outbox import Outbox, OutboxRow
+from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
 from schemas.formats.checks import normalise
 from schemas.limits import shorten
 from schemas.messages import CacheMessage, Op
 from topics.announcer import Announcer
-from topics.producer import Outgoing
-
-log = structlog.get_logger()
+from topics.producer import Outgoing, RecordProducer
 
 # While rows keep coming. Otherwise the outbox is checked at each tick, or every other when idle.
 _POLL_SECONDS = 0.05
-_QUIET_SECONDS = 2.0
+_QUIET_MS = 2_000
 _NO_OUTBOX_SECONDS = 1.0
 _ROWS_PER_PAGE = 2000
 
 
-def add_relay(context: Context) -> None:
-    if context.settings.source.may_lag:
-        log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
-        return
-    CaptureMonitor(context)
-    relay = Relay(context)
-    context.scheduler.add(PeriodicTask(relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5))
-
-
+@dataclass
 class Relay:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._types = known_types(context.settings)
-        self._has_outbox = False
+    context: Context
+    outbox: Outbox
+    producer: RecordProducer
+    health: Health
+    clock: Clock
+    _has_outbox: bool = False
 
     def seconds_between_checks(self) -> float:
         return TICK_SECONDS if self._has_outbox else _NO_OUTBOX_SECONDS
 
     def drain(self) -> None:
         """Returns once the outbox has been empty for a while."""
-        self._has_outbox = self._has_outbox or self._outbox.exists()
-        quiet_at = 0.0
+        self._has_outbox = self._has_outbox or self.outbox.exists()
+        quiet_at = 0
         try:
-            while self._has_outbox and self._context.connected:
+            while self._has_outbox and self.context.connected:
                 if rows := self._relay_page():
-                    quiet_at = time.monotonic() + _QUIET_SECONDS
-                    self._context.scheduler.note_recovery()
-                if time.monotonic() > quiet_at:
+                    quiet_at = self.clock.now_ms() + _QUIET_MS
+                    self.health.note_recovery()
+                if self.clock.now_ms() > quiet_at:
                     return
                 if rows < _ROWS_PER_PAGE:
-                    time.sleep(_POLL_SECONDS)
+                    self.clock.sleep(_POLL_SECONDS)
         except Outage as outage:
             # `restock capture remove` is no outage.
-            if outage.part != "source" or self._outbox.exists():
+            if outage.part != "source" or self.outbox.exists():
                 raise
             self._has_outbox = False
 
     @cached_property
-    def _outbox(self) -> Outbox:
-        return Outbox(self._context.source.database)
+    def _types(self) -> dict[str, KnownType]:
+        return known_types(self.context.settings)
 
     def _relay_page(self) -> int:
         """Lease, send, delete. After a crash in between the lease ends, and the rows are sent again."""
-        rows = self._outbox.take(_ROWS_PER_PAGE)
+        rows = self.outbox.take(_ROWS_PER_PAGE)
         if rows:
             self._send(rows)
-            self._outbox.delete(rows)
+            self.outbox.delete(rows)
         return len(rows)
 
     def _send(self, rows: Sequence[OutboxRow]) -> None:
-        context, topic = self._context, self._context.names.cache_messages
+        context, topic = self.context, self.context.names.cache_messages
         messages, doubtful = to_messages(rows, self._types)
-        announcer = Announcer(context.producer, topic, context.layout[topic].partitions)
+        announcer = Announcer(self.producer, topic, context.layout[topic].partitions)
         announcer.send(messages)
         # Each in a record of its own: the batcher rejects whole records, and makes them dead letters.
-        context.producer.send([Outgoing(topic, None, as_json(row)) for row in doubtful]).result()
+        self.producer.send([Outgoing(topic, None, as_json(row)) for row in doubtful]).result()
         announcer.flush()
 
 

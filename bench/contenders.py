@@ -16,7 +16,7 @@ from confluent_kafka import KafkaException
 
 from bench.databases import Databases, Sql
 from bench.workloads import PARTITIONS
-from tests.support.harness import Replica, Worker, environment
+from tests.support.harness import ROOT, Replica, Worker, environment
 from tests.support.waiting import eventually
 from topics.cluster import Cluster
 from topics.settings import KafkaSettings
@@ -37,6 +37,8 @@ class Site:
     kafka_logs: Path
     sqlite: Databases
     postgres: Databases
+    # The Restock that runs.
+    code: Path = ROOT
 
 
 class Run:
@@ -44,7 +46,7 @@ class Run:
 
     def __init__(self, site: Site, databases: Databases, source: Sql) -> None:
         self.prefix = f"bench-{uuid.uuid4().hex[:8]}"
-        self.store = databases.store()
+        self.store = databases.store(migrated=site.code == ROOT)
         self.workers: list[Worker] = []
         self.replica = Replica(
             site.folder,
@@ -74,12 +76,18 @@ class Run:
     def skip_the_fill(self) -> None:
         """Fill from a source that has only item 0, so that every other object must come through Kafka."""
         empty = {"RESTOCK_SOURCE__URL": self._databases.shared_source(0).url}
-        self.replica.start(env=empty).stop()
+        self._spawn(self._restock("run"), empty).ready().stop()
+        self.workers.clear()
 
     def spawn_restock(self, *roles: str) -> Worker:
         """As users start it, so that its memory is its own and not a fork's."""
-        command = [sys.executable, "-m", "pipeline", "run", "--config", str(self.replica.config)]
-        return self._spawn([*command, *(f"--role={role}" for role in roles)], {})
+        return self._spawn(self._restock("run", *(f"--role={role}" for role in roles)), {})
+
+    def wait(self) -> None:
+        command = self._restock("wait")
+        subprocess.run(
+            command, check=True, cwd=self._site.folder, env=environment({"PYTHONPATH": str(self._site.code)})
+        )
 
     def start(self, contender: str) -> None:
         """Returns when it owns every partition and is waiting for work."""
@@ -119,8 +127,12 @@ class Run:
     def logs(self) -> str:
         return "\n".join(worker.log[-3000:] for worker in self.workers)
 
+    def _restock(self, *arguments: str) -> list[str]:
+        return [sys.executable, "-m", "pipeline", *arguments, "--config", str(self.replica.config)]
+
     def _spawn(self, command: list[str], variables: dict[str, str]) -> Worker:
         log_path = self._site.folder / f"{self.prefix}-process-{len(self.workers)}.log"
+        variables = variables | {"PYTHONPATH": str(self._site.code)}
         self.workers.append(Worker(command, self._site.folder, environment(variables), log_path))
         return self.workers[-1]
 

@@ -93,11 +93,12 @@ class Databases:
         source("PRAGMA journal_mode = WAL" if source.path else "VACUUM ANALYZE")
         return source
 
-    def store(self) -> Sql:
+    def store(self, migrated: bool = True) -> Sql:
         """Restock's tables, for the peers too."""
         store = self._empty()
-        with closing(Store(StoreSettings(url=SecretStr(store.url)))) as tables:
-            tables.migrate()
+        if migrated:
+            with closing(Store(StoreSettings(url=SecretStr(store.url)))) as tables:
+                tables.migrate()
         if not store.path:
             # Or one run would pay for flushing the pages of the run before.
             store("CHECKPOINT")

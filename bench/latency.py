@@ -79,7 +79,7 @@ def _stream(
     written.set()
     reader.join()
     if check:
-        run.replica.wait()
+        run.wait()
         require_equal(source, run.store, commits * size)
     return Latency(statistics.median(took), statistics.quantiles(took, n=100)[98], len(took))
 

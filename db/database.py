@@ -82,11 +82,18 @@ class Database:
             yield connection
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        """A write transaction, committed if the block ends without an error."""
+    def transaction(self, timeout_ms: int | None = None) -> Iterator[Connection]:
+        """A write transaction, committed if the block ends without an error. `timeout_ms` shortens its waits."""
         # SQLite waits for the write lock only if asked before the first read.
         begin = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+        if timeout_ms is not None:
+            begin["postgresql"] += f"; SET LOCAL statement_timeout = {min(timeout_ms, self._timeout_ms)}"
         with self._begun(begin.get(self.dialect, "BEGIN")) as connection:
+            if self.dialect == "mysql" and connection.info.get("timeout_ms") != timeout_ms:
+                connection.exec_driver_sql(
+                    f"SET innodb_lock_wait_timeout = {-(-timeout_ms // 1000) if timeout_ms else 'DEFAULT'}"
+                )
+                connection.info["timeout_ms"] = timeout_ms
             yield connection
 
     def ping(self) -> None:

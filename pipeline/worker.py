@@ -15,7 +15,7 @@ import structlog
 
 from agents.lifecycle import Lifecycle
 from agents.runtime.context import Context, Role
-from agents.runtime.scheduler import PeriodicTask
+from agents.runtime.health import Health
 from agents.settings import MAX_WORKERS
 from pipeline.config.layers import Config
 from pipeline.operations import live_settings
@@ -50,25 +50,24 @@ def run_worker(config: Config, roles: Collection[Role]) -> NoReturn:
 async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBroker | None) -> int:
     settings = config.settings
     listener = listen(settings.http)
-    context = Context(settings, roles)
-    app = App(settings, listener, context.fail)
-    lifecycle = Lifecycle(app, context, config.with_usable_live)
-    add_routes(app, lifecycle, config)
-    if embedded is not None:
-        context.scheduler.add(PeriodicTask(lambda: embedded.require(settings.kafka.bootstrap_servers), 2.0))
-    bar = Bar()
+    context, health, bar = Context(settings, roles), Health(), Bar()
 
     def show_progress() -> None:
-        if scan := context.health.scanning:
+        if scan := health.scanning:
             bar.show(f"{'Comparing' if context.ready else 'Filling'} {scan.type}", scan.done, scan.total)
         else:
             bar.hide()
+
+    app = App(settings, listener, health.fail)
+    lifecycle = Lifecycle(context, config.with_usable_live, show_progress, embedded, health)
+    lifecycle.wire(app)
+    add_routes(app, lifecycle, config)
 
     async def start() -> None:
         try:
             await lifecycle.start(on_waiting=lambda: introduce("Waiting for the outage to end"))
         except Exception as error:
-            context.fail(error)
+            health.fail(error)
             return
         # What start-up made lives for ever, and collections are frequent at our rate of allocation.
         gc.freeze()
@@ -78,19 +77,19 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
         host, port = listener.getsockname()[:2]
         log.info(state, worker=context.worker_id, roles=context.roles, http=f"http://{host}:{port}")
 
-    context.scheduler.at_each_tick(show_progress)
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     await app.start()
     starting = asyncio.create_task(start())
     endings: list[asyncio.Future[Any]] = [
+        asyncio.wrap_future(health.failure),
         asyncio.create_task(stopping.wait()),
         asyncio.create_task(app.wait_until_stopped()),
     ]
-    await asyncio.wait([context.failure, *endings], return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
 
-    error = context.failure.result() if context.failure.done() else app.crash_reason
+    error = health.failure.result() if health.failure.done() else app.crash_reason
     bar.hide()
     code = _report(error)
     Timer(_EXIT_SECONDS, _exit, [code]).start()

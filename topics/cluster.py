@@ -124,6 +124,21 @@ class Cluster:
                     raise KafkaException(found.error)
         return {found.partition: Committed(found.offset, found.metadata or "") for found in answer if found.offset >= 0}
 
+    def resume_at(self, group: str, topic: str, topic_id: str, partition: int) -> tuple[int, str | None]:
+        """Like `reachable`, for the group's own offset."""
+        committed = self.committed(group, topic, [partition]).get(partition)
+        if committed and not committed.is_in(topic_id):
+            return self.beginnings(topic, [partition])[partition], f"{topic} was deleted and created again"
+        return self.reachable(topic, partition, committed.offset if committed else 0)
+
+    def reachable(self, topic: str, partition: int, offset: int) -> tuple[int, str | None]:
+        """The offset to read on from. If the log does not have this one, its beginning, and the gap."""
+        if offset < (first := self.beginnings(topic, [partition])[partition]):
+            return first, f"{topic}[{partition}] lost offsets {offset} to {first - 1} before they were read"
+        if offset > self.ends(topic, [partition])[partition]:
+            return first, f"{topic}[{partition}] ends before offset {offset}, which had been read"
+        return offset, None
+
     def reached(self, group: str, name: str, topic: Topic) -> dict[int, int]:
         """The group's offsets, without those that it committed in an earlier topic of this name."""
         committed = self.committed(group, name, range(topic.partitions))

@@ -32,14 +32,14 @@ _LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, K
 
 class Partition(NamedTuple):
     topic: str
-    partition: int
+    number: int
 
 
 @dataclass(eq=False)
 class Cursor:
     """One run of reading a partition. A seek starts a new one, so that reads from before it can be told."""
 
-    place: Partition
+    partition: Partition
     # The offset after the last record handed over.
     offset: int
     # Where the partition ended at the last fetch.
@@ -49,8 +49,8 @@ class Cursor:
 class Listener(Protocol):
     """Called in the consumer's thread."""
 
-    def assigned(self, place: Partition) -> None: ...
-    def revoked(self, place: Partition) -> None: ...
+    def assigned(self, partition: Partition) -> None: ...
+    def revoked(self, partition: Partition) -> None: ...
     def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None: ...
     def failed(self, error: BaseException) -> None: ...
     def room(self) -> int:
@@ -66,11 +66,10 @@ class GroupConsumer:
     If an offset is lost, the consumer joins its group afresh, so that whoever seeks finds the gap.
     """
 
-    def __init__(self, clients: Clients, group: str, topics: list[str], listener: Listener) -> None:
+    def __init__(self, clients: Clients, group: str, topics: list[str]) -> None:
         self._clients = clients
         self._group = group
         self._topics = topics
-        self._listener = listener
         self._cursors: dict[Partition, Cursor | None] = {}
         self._to_seek: set[Partition] = set()
         # Assigned, but the client has not yet shown that it knows where the log ends.
@@ -82,16 +81,17 @@ class GroupConsumer:
         self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
         self._thread = Thread(target=self._run, name=group, daemon=True)
 
-    def start(self) -> None:
+    def start(self, listener: Listener) -> None:
         """Does nothing the second time."""
         if self._thread.ident is None:
+            self._listener = listener
             self._thread.start()
 
     def seek(self, cursor: Cursor) -> None:
         def command(_: Consumer) -> None:
-            if cursor.place in self._cursors:
-                self._cursors[cursor.place] = cursor
-                self._to_seek.add(cursor.place)
+            if cursor.partition in self._cursors:
+                self._cursors[cursor.partition] = cursor
+                self._to_seek.add(cursor.partition)
 
         self._commands.put(command)
 
@@ -99,8 +99,8 @@ class GroupConsumer:
         """The group's offset follows shortly, unless the partition has moved on."""
 
         def command(consumer: Consumer) -> None:
-            if self._cursors.get(cursor.place) is cursor:
-                consumer.store_offsets(offsets=[TopicPartition(*cursor.place, offset, metadata=topic_id)])
+            if self._cursors.get(cursor.partition) is cursor:
+                consumer.store_offsets(offsets=[TopicPartition(*cursor.partition, offset, metadata=topic_id)])
 
         self._commands.put(command)
 
@@ -146,17 +146,17 @@ class GroupConsumer:
             with suppress(KafkaException):
                 self._commands.get()(consumer)
         # A seek that overtakes the question for the end makes librdkafka ask again, and jump there half a second later.
-        for place in () if self._paused else self._to_seek - self._locating:
+        for partition in () if self._paused else self._to_seek - self._locating:
             # If it refuses, we ask again.
             with suppress(KafkaException):
-                if cursor := self._cursors.get(place):
-                    consumer.seek(TopicPartition(*place, cursor.offset))
-                self._to_seek.discard(place)
+                if cursor := self._cursors.get(partition):
+                    consumer.seek(TopicPartition(*partition, cursor.offset))
+                self._to_seek.discard(partition)
 
     def _read(self, consumer: Consumer) -> None:
         room = self._wait_for_room(consumer)
         self._set_paused(consumer, room == 0)
-        # A trickle is far cheaper in sips than record by record.
+        # A trickle is far cheaper when a few records are left to gather.
         if self._was_short:
             self._closing.wait(_LINGER_SECONDS)
         # consume() waits until it has them all, so it only collects what is there.
@@ -197,7 +197,7 @@ class GroupConsumer:
     def _set_paused(self, consumer: Consumer, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
-            (consumer.pause if paused else consumer.resume)([TopicPartition(*place) for place in self._cursors])
+            (consumer.pause if paused else consumer.resume)([TopicPartition(*partition) for partition in self._cursors])
             # We say where to go on, rather than rely on where the client thinks it stopped.
             self._to_seek.update(self._cursors)
 
@@ -209,12 +209,12 @@ class GroupConsumer:
                 last = records[-1]
                 self._advance(consumer, Partition(last.topic(), last.partition()), records, last.offset() + 1)
 
-    def _advance(self, consumer: Consumer, place: Partition, records: Sequence[Record], next_offset: int) -> None:
-        self._locating.discard(place)
-        cursor = self._cursors.get(place)
-        if cursor is not None and place not in self._to_seek and next_offset > cursor.offset:
+    def _advance(self, consumer: Consumer, partition: Partition, records: Sequence[Record], next_offset: int) -> None:
+        self._locating.discard(partition)
+        cursor = self._cursors.get(partition)
+        if cursor is not None and partition not in self._to_seek and next_offset > cursor.offset:
             cursor.offset = next_offset
-            cursor.end = consumer.get_watermark_offsets(TopicPartition(*place), cached=True)[1]
+            cursor.end = consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
             self._listener.read(cursor, records, next_offset)
 
     def _on_event(self, consumer: Consumer, event: Message) -> None:
@@ -237,23 +237,26 @@ class GroupConsumer:
                 )
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        for partition in partitions:
-            partition.offset = OFFSET_END
+        for one in partitions:
+            one.offset = OFFSET_END
         consumer.incremental_assign(partitions)
         # A pause outlives an assignment.
         (consumer.pause if self._paused else consumer.resume)(partitions)
-        for partition in partitions:
-            place = Partition(partition.topic, partition.partition)
-            self._cursors[place] = None
-            self._locating.add(place)
-            self._listener.assigned(place)
+        for partition in _ours(partitions):
+            self._cursors[partition] = None
+            self._locating.add(partition)
+            self._listener.assigned(partition)
 
     def _on_revoke(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        self._drop([Partition(partition.topic, partition.partition) for partition in partitions])
+        self._drop(_ours(partitions))
 
-    def _drop(self, places: list[Partition]) -> None:
-        for place in places:
-            if place in self._cursors:
-                del self._cursors[place]
-                self._to_seek.discard(place)
-                self._listener.revoked(place)
+    def _drop(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            if partition in self._cursors:
+                del self._cursors[partition]
+                self._to_seek.discard(partition)
+                self._listener.revoked(partition)
+
+
+def _ours(partitions: list[TopicPartition]) -> list[Partition]:
+    return [Partition(one.topic, one.partition) for one in partitions]

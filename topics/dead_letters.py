@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, MutableMapp
 from schemas.errors import Unreadable
 from schemas.messages import DeadLetter, Record
 from schemas.single_object import DEAD_LETTER
+from topics.catalogue import Catalogue
 from topics.cluster import Cluster
 from topics.producer import Outgoing
 from topics.tail import Tail
@@ -16,10 +17,10 @@ def is_unreadable_record(letter: DeadLetter) -> bool:
     return letter.replica is None
 
 
-def letter_record(cluster: Cluster, letter_id: str, letter: DeadLetter | None) -> Outgoing:
+def letter_record(names: Catalogue, letter_id: str, letter: DeadLetter | None) -> Outgoing:
     """Opens or rewrites a letter, or with None closes it."""
     value = None if letter is None else DEAD_LETTER.encode(letter)
-    return Outgoing(cluster.names.dead_letters, letter_id.encode(), value)
+    return Outgoing(names.dead_letters, letter_id.encode(), value)
 
 
 def replay_record(cluster: Cluster, letter: DeadLetter) -> Outgoing:

@@ -1,5 +1,6 @@
 """Sends records, and says when the broker has confirmed them."""
 
+import asyncio
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -56,6 +57,11 @@ class RecordProducer:
             if error.args[0].code() == KafkaError._FATAL:
                 self.reset()
         return confirmation.future
+
+    async def confirmed(self, records: Sequence[Outgoing]) -> None:
+        """Sends, and returns once the broker has them all. Raises Outage."""
+        if records:
+            await asyncio.wrap_future(self.send(records))
 
     def reset(self) -> None:
         """Start afresh, because the topics were created again. What is unconfirmed fails."""

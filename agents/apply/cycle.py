@@ -1,13 +1,14 @@
-"""One cycle at a partition: read the fence, load, write. It needs no broker."""
+"""One apply cycle for any number of partitions: one load from the source, and one store transaction."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from agents.rules.pace import PAGE_BYTES, PageSize
-from agents.rules.plan import Plan, Policy
+from agents.rules.plan import Applied, Plan, Policy
 from agents.rules.settle import LoadSummary
+from agents.rules.sharing import SLOW_MS
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
@@ -19,117 +20,116 @@ from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint, Refresh
 from topics.placement import partition_of, refreshes_of
 
-# A cycle takes no batch that could bring it past this many objects, so that one load and one upsert serve it.
+# A partition adds no batch that could bring it past this many objects, and one statement loads or writes no more.
 CYCLE_OBJECTS = 5_000
 # Few enough that a batch that arrives meanwhile hardly waits.
 REFRESHES_PER_CYCLE = 2_000
 
 Fingerprints = Mapping[str, str | None]
+Summaries = dict[str, LoadSummary]
 
 
-class Outcome(Struct):
-    checkpoint: Checkpoint
-    # The batches that this cycle applied.
-    batches: list[BatchMessage]
-    due_changes: int
-    objects: int
+class PartitionWork(Struct):
+    """One partition's part in a cycle."""
+
+    # With its fence, which must have been read before anything else that the cycle reads.
+    state: PartitionState
+    # Each with its offset.
+    batches: Iterable[tuple[int, BatchMessage]] = ()
+    # Most waiting changes to load again.
+    due_limit: int = 0
 
 
 class ApplyCycle:
-    def __init__(self, source: Source, store: Store, settings: Callable[[], AgentSettings]) -> None:
+    """It needs no broker, so `restock verify --repair` can run cycles where no worker does."""
+
+    def __init__(self, source: Source, store: Store) -> None:
         self._source = source
         self._store = store
-        self._settings = settings
         self._page_sizes: dict[str, PageSize] = defaultdict(lambda: PageSize(CYCLE_OBJECTS))
 
-    def take(
-        self, state: PartitionState, batches: Iterable[tuple[int, BatchMessage]], due_limit: int, now: int
-    ) -> Outcome:
+    def run(self, work: Sequence[PartitionWork], settings: AgentSettings, now: int) -> list[Applied]:
         """The commit order. Raises Conflict or Outage, and then nothing is acknowledged.
 
-        1. The caller has read `state`, with the fence. Everything else is read after it.
-        2. Gather batches, due changes and refreshes. A crash up to step 4 leaves nothing behind.
-        3. Load. Too many documents for memory are written early, under the fence: they are true, and
-           a crash only makes the next owner write them again.
-        4. One transaction swaps the fence and writes the objects, the waiting changes, the position,
-           and the records owed to Kafka. If anyone has written since step 1, our load may be the older: Conflict.
-
-        The caller then moves the group's offset, and the outbound sender sends what is owed. After a crash
-        between the two, the next owner starts from the store's position and finds the records still owed.
+        The caller then moves the group's offsets, and sends the records owed to Kafka. After a crash before
+        that, the next owner starts from the store's position and finds the records still owed.
         """
+        fences = {one.state.number: one.state.fence for one in work}
         fingerprints = self._store.partitions.fingerprints()
-        plan = Plan(self._policy(fingerprints), state.number, state.position, state.seen, now)
-        applied, due_changes = self._gather(plan, state, batches, due_limit, now)
+        delays_ms = {name: settings.delay_ms(name) for name in fingerprints}
+        policy = Policy(settings.replica.name, settings.retry_policy, delays_ms, settings.source.may_lag)
+        # A transaction that waits for one partition's rows must soon let go of the others' fences.
+        timeout_ms = 2 * SLOW_MS if len(work) > 1 else None
 
-        fences = state.fences
-        summaries: dict[str, LoadSummary] = defaultdict(LoadSummary)
-        unwritten: list[LoadResult] = []
-        unwritten_bytes = 0
-        for loaded, size in self._loads(plan, fingerprints, summaries):
-            # Another spelling may belong to another partition, whose fence we do not hold.
-            plan.hand_over(refreshes_of(loaded.shape.type, list(set(loaded.aliases.values())), state.partitions))
-            unwritten.append(loaded)
+        # 1. Plan what each partition wants loaded: its batches, due changes and refreshes.
+        plans = [self._plan(one, policy, REFRESHES_PER_CYCLE // len(work), now) for one in work]
+
+        # 2. Load those objects from the source. Too many for memory are written early, under the fences: they
+        #    are true, and a crash only makes the next owner write them again.
+        summaries: Summaries = defaultdict(LoadSummary)
+        loads: list[LoadResult] = []
+        unwritten_bytes, partitions = 0, work[0].state.partitions
+        for loaded, size in self._load(plans, settings, fingerprints, summaries):
+            # The source's spelling of an id may belong to another partition, whose fence we do not hold.
+            plans[0].hand_over(refreshes_of(loaded.shape.type, list(set(loaded.aliases.values())), partitions))
+            loads.append(loaded)
             if (unwritten_bytes := unwritten_bytes + size) > PAGE_BYTES:
-                fences = self._write_apart(fences, unwritten, summaries)
-                unwritten, unwritten_bytes = [], 0
-        for name in (name for name, summary in summaries.items() if summary.loose_key):
-            stored = self._store.objects.other_spellings(name, plan.announced(name))
-            plan.hand_over(refreshes_of(name, list(stored.difference(plan.wanted[name])), state.partitions))
+                fences = self._write_apart(fences, loads, summaries, timeout_ms)
+                loads, unwritten_bytes = [], 0
+        self._refresh_other_spellings(plans, summaries, partitions)
 
-        def commit(loads: list[LoadResult]) -> Checkpoint:
-            checkpoint = plan.checkpoint(summaries)
-            if loads or checkpoint != Checkpoint(state.number, state.position, state.seen):
-                self._store.partitions.commit(fences, loads, checkpoint)
-            return checkpoint
+        # 3. One transaction swaps the fences, and writes the objects and each partition's checkpoint. If anyone
+        #    has written since a fence was read, our load may be the older one: Conflict.
+        def commit(loads: list[LoadResult]) -> list[Applied]:
+            checkpoints = [plan.checkpoint(summaries) for plan in plans]
+            unchanged = [Checkpoint(one.state.number, one.state.position, one.state.seen) for one in work]
+            if loads or checkpoints != unchanged:
+                self._store.partitions.commit(fences, loads, checkpoints, timeout_ms)
+            return list(map(Plan.applied, plans, checkpoints))
 
         try:
-            checkpoint = commit(unwritten)
+            return commit(loads)
         except BadData:
-            fences = self._write_apart(fences, unwritten, summaries)
-            try:
-                checkpoint = commit([])
-            except BadData as error:
-                raise Outage("store", f"{self._store.database} refuses Restock's own notes: {error}") from error
-        return Outcome(checkpoint, applied, due_changes, plan.size)
+            # The store refuses some object. The others are written, and its change goes to retry.
+            fences = self._write_apart(fences, loads, summaries, timeout_ms)
+        try:
+            return commit([])
+        except BadData as error:
+            raise Outage("store", f"{self._store.database} refuses Restock's own notes: {error}") from error
 
-    def _policy(self, fingerprints: Fingerprints) -> Policy:
-        settings = self._settings()
-        delays_ms = {name: settings.delay_ms(name) for name in fingerprints}
-        return Policy(settings.replica.name, settings.retry_policy, delays_ms, settings.source.may_lag)
-
-    def _gather(
-        self, plan: Plan, state: PartitionState, batches: Iterable[tuple[int, BatchMessage]], due_limit: int, now: int
-    ) -> tuple[list[BatchMessage], int]:
-        applied: list[BatchMessage] = []
-        for offset, batch in batches:
+    def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
+        state = work.state
+        plan = Plan(policy, state.number, state.position, state.seen, now, state.next_due)
+        for offset, batch in work.batches:
             if offset >= state.position:
-                if applied and plan.size + batch.size > CYCLE_OBJECTS:
+                if plan.position > state.position and plan.size + batch.size > CYCLE_OBJECTS:
                     break
                 plan.add_batch(offset, batch, state.partitions)
-                applied.append(batch)
         if state.has_refreshes:
-            orders = self._store.pending.refreshes(state.number, REFRESHES_PER_CYCLE).items()
+            orders = self._store.pending.refreshes(state.number, refresh_limit).items()
             # Placed again, because a scan may have ordered them before the partition count changed.
             plan.add_refreshes({seq: Refresh(partition_of(*key, state.partitions), *key) for seq, key in orders})
         if state.has_waiting:
             for type_name, ids in (*plan.wanted.items(), *plan.delayed.items()):
                 plan.add_stored(self._store.waiting.of(type_name, list(ids)), load=False)
-        due = []
-        if due_limit and state.next_due is not None and state.next_due <= now:
-            due = self._store.waiting.due(state.number, now, due_limit)
-            plan.add_stored(due, load=True)
-        return applied, len(due)
+        if work.due_limit and state.next_due is not None and state.next_due <= now:
+            plan.add_stored(self._store.waiting.due(state.number, now, work.due_limit), load=True)
+        return plan
 
-    def _loads(
-        self, plan: Plan, fingerprints: Fingerprints, summaries: dict[str, LoadSummary]
+    def _load(
+        self, plans: list[Plan], settings: AgentSettings, fingerprints: Fingerprints, summaries: Summaries
     ) -> Iterator[tuple[LoadResult, int]]:
-        for type_name, wanted in plan.wanted.items():
-            ids, page_size, start = list(wanted), self._page_sizes[type_name], 0
+        """Each page, with the size of its documents. A type that cannot be read is noted as paused."""
+        wanted: dict[str, dict[str, None]] = defaultdict(dict)
+        for plan in plans:
+            for type_name, of_type in plan.wanted.items():
+                wanted[type_name] |= of_type
+        for type_name, of_type in wanted.items():
+            ids, page_size, start = list(of_type), self._page_sizes[type_name], 0
             try:
-                if type_name not in self._settings().held_types:
+                if type_name not in settings.held_types:
                     raise TypeOutage(type_name, "a newer worker has added it; restart this one with the same settings")
-                while start < len(ids):
-                    page = ids[start : start + page_size.objects]
+                while page := ids[start : start + page_size.objects]:
                     loaded = self._source.load(type_name, page)
                     require_shape(loaded, fingerprints)
                     summaries[type_name].add(loaded)
@@ -138,9 +138,18 @@ class ApplyCycle:
             except TypeOutage as outage:
                 summaries[type_name].paused = str(outage)
 
-    def _write_apart(self, fences: Fences, loads: list[LoadResult], summaries: dict[str, LoadSummary]) -> Fences:
+    def _refresh_other_spellings(self, plans: list[Plan], summaries: Summaries, partitions: int) -> None:
+        """`KEY` may be announced for the stored `Key`, whose row is gone."""
+        for plan in plans:
+            for name in [name for name in plan.wanted if summaries[name].loose_key]:
+                stored = self._store.objects.other_spellings(name, plan.announced(name))
+                plan.hand_over(refreshes_of(name, list(stored.difference(plan.wanted[name])), partitions))
+
+    def _write_apart(
+        self, fences: Fences, loads: list[LoadResult], summaries: Summaries, timeout_ms: int | None
+    ) -> Fences:
         for loaded in loads:
-            fences, refused = self._store.partitions.write_apart(fences, loaded)
+            fences, refused = self._store.partitions.write_apart(fences, loaded, timeout_ms)
             summaries[loaded.shape.type].failed.update(refused)
         return fences
 

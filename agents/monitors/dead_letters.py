@@ -1,14 +1,16 @@
 """Warns, again and again, while dead letters are open."""
 
 import logging
+from dataclasses import dataclass
 from itertools import islice
 
 import structlog
 
 from agents.runtime.context import Context
-from agents.runtime.scheduler import PeriodicTask
 from db.scratch import Scratch
+from db.store import Store
 from schemas.clock import now_ms
+from topics.cluster import Cluster
 from topics.dead_letters import OpenLetters, is_unreadable_record
 
 log = structlog.get_logger()
@@ -16,25 +18,26 @@ log = structlog.get_logger()
 _COUNT_EVERY_MS = 5_000
 
 
+@dataclass
 class DeadLetterMonitor:
     """An applier counts its replica's letters in the store; a batcher counts unreadable records in the topic."""
 
-    def __init__(self, context: Context) -> None:
-        self.objects = 0
-        self.records = 0
-        self._context = context
-        self._unreadable: OpenLetters | None = None
-        self._topic_id = ""
-        self._warned_at = 0
-        context.scheduler.add(PeriodicTask(self._remind, self._seconds_between_counts))
+    context: Context
+    cluster: Cluster
+    store: Store | None
+    objects: int = 0
+    records: int = 0
+    _unreadable: OpenLetters | None = None
+    _topic_id: str = ""
+    _warned_at: int = 0
 
-    def _seconds_between_counts(self) -> float:
-        return min(_COUNT_EVERY_MS, self._context.settings.dead_letters.log_interval_ms) / 1000
+    def seconds_between_counts(self) -> float:
+        return min(_COUNT_EVERY_MS, self.context.settings.dead_letters.log_interval_ms) / 1000
 
-    def _remind(self) -> None:
-        context, now = self._context, now_ms()
-        if "applier" in context.roles:
-            self.objects = context.store.waiting.count("dead")
+    def count_and_warn(self) -> None:
+        context, now = self.context, now_ms()
+        if self.store is not None:
+            self.objects = self.store.waiting.count("dead")
         if "batcher" in context.roles:
             self.records = len(self._follow_topic())
         if self.objects + self.records and now >= self._warned_at + context.settings.dead_letters.log_interval_ms:
@@ -44,17 +47,17 @@ class DeadLetterMonitor:
                 self._list()
 
     def _follow_topic(self) -> OpenLetters:
-        topic = self._context.layout[self._context.names.dead_letters]
+        topic = self.context.layout[self.context.names.dead_letters]
         if self._unreadable is None or topic.id != self._topic_id:
             if self._unreadable is not None:
                 self._unreadable.close()
-            self._unreadable = OpenLetters(self._context.cluster, topic.partitions, is_unreadable_record, Scratch())
+            self._unreadable = OpenLetters(self.cluster, topic.partitions, is_unreadable_record, Scratch())
             self._topic_id = topic.id
         self._unreadable.catch_up()
         return self._unreadable
 
     def _list(self, most: int = 1000) -> None:
-        for one in self._context.store.waiting.page("dead", None, most) if self.objects else ():
+        for one in self.store.waiting.page("dead", None, most) if self.store and self.objects else ():
             log.debug("Open dead letter", type=one.type, id=one.id, attempts=one.attempts, reason=one.reason)
         for letter in islice(self._unreadable or (), most):
             log.debug("Open dead letter", origin=str(letter.origin), attempts=letter.attempts, reason=letter.reason)

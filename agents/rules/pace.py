@@ -1,14 +1,43 @@
 """How much to read at once."""
 
+from dataclasses import dataclass
+
 from schemas.objects import LoadResult
 
 PAGE_BYTES = 4 * 1024 * 1024
 # Until a load has found a document.
 _UNSEEN_OBJECTS = 256
+_MAX_DUE_PAGE = 1000
+_GATHER_MS = 500
 
 
 def next_read_size(size: int, got: int, least: int, most: int) -> int:
     return max(least, min(most, size + 100 if got >= size else size - 50))
+
+
+@dataclass
+class LoadPace:
+    """How often one partition loads."""
+
+    # Its share of `load.max_keys_per_second` is spent until then.
+    next_load_at: int = 0
+    _gathering_until: int | None = None
+
+    def due_limit(self, keys_per_second: float, now: int) -> int:
+        """Most waiting changes to load now."""
+        return max(1, min(_MAX_DUE_PAGE, int(keys_per_second / 4))) if now >= self.next_load_at else 0
+
+    def spend(self, keys: int, keys_per_second: float, now: int) -> None:
+        if keys:
+            self.next_load_at = now + int(keys * 1000 / keys_per_second)
+
+    def gather_until(self, hot: bool, now: int) -> int | None:
+        """Under a backlog of hot objects, batches pile up a little, so that one load serves them all."""
+        self._gathering_until = (self._gathering_until or now + _GATHER_MS) if hot else None
+        if self._gathering_until is not None and now < self._gathering_until:
+            return now + _GATHER_MS // 20
+        self._gathering_until = None
+        return None
 
 
 class PageSize:

@@ -1,6 +1,6 @@
-"""One cycle at a partition, as decisions: what to load, and what to note once the load is in."""
+"""One partition's part in an apply cycle, as decisions: what to load, and what to note once the load is in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 
@@ -23,6 +23,32 @@ class Policy(Struct, frozen=True):
     may_lag: bool = False
 
 
+class AppliedBatch(Struct):
+    id: str
+    announced_at: int
+    # Changes of each kind. A resync counts as one.
+    ops: Counter[str]
+
+
+class Applied(Struct):
+    """What a cycle did for one partition."""
+
+    partition: int
+    # The offset of the next batch to apply.
+    position: int
+    batches: list[AppliedBatch]
+    # Objects that it loaded or delayed, and those of them that were due for another load.
+    objects: int
+    due_changes: int
+    next_due: int | None
+    more_refreshes: bool
+    owes_records: bool
+    # Changes whose round has ended.
+    parked: list[Waiting]
+    dead: list[Waiting]
+    took_ms: int = 0
+
+
 class _Arrival(Struct):
     batch: BatchMessage
     batch_offset: int
@@ -34,7 +60,15 @@ class _Arrival(Struct):
 class Plan:
     """Gathers batches, due changes and refreshes. `wanted` is what to load; `checkpoint` is what to write."""
 
-    def __init__(self, policy: Policy, partition: int, position: int, seen: Mapping[str, int], now: int) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        partition: int,
+        position: int,
+        seen: Mapping[str, int],
+        now: int,
+        next_due: int | None = None,
+    ) -> None:
         self.partition = partition
         self.position = position
         # Dicts as ordered sets: sources read keys faster in the order in which they were written.
@@ -43,6 +77,9 @@ class Plan:
         self._policy = policy
         self._seen = dict(seen)
         self._now = now
+        self._next_due = next_due
+        self._due_changes = 0
+        self._batches: list[AppliedBatch] = []
         self._arrivals: list[_Arrival] = []
         self._stored: ByType = defaultdict(dict)
         self._refreshes: list[Key] = []
@@ -69,7 +106,9 @@ class Plan:
         origin = f"{batch.origin_topic_id}/{batch.origin_partition}"
         seen_through = self._seen.get(origin, -1)
         self._seen[origin] = max(seen_through, batch.origin_through)
+        self._batches.append(AppliedBatch(batch.id, batch.announced_at, Counter()))
         for group in batch.groups:
+            self._batches[-1].ops[group.op] += len(group.ids) or 1
             delay_ms = self._policy.delays_ms.get(group.type)
             if delay_ms is None:
                 continue
@@ -102,6 +141,7 @@ class Plan:
         """Waiting changes from the store: those that are due, and those of the objects in this cycle."""
         for one in changes:
             self._stored[one.type][one.id] = one
+            self._due_changes += load
             if load and one.type in self._policy.delays_ms:
                 self.wanted[one.type][one.id] = None
 
@@ -141,6 +181,22 @@ class Plan:
         interval_ms = policy.retry_policy.round_interval_ms
         checkpoint.outbound += retry_records(policy.replica, self.partition, parked, self._now, interval_ms)
         return checkpoint
+
+    def applied(self, checkpoint: Checkpoint) -> Applied:
+        due_times = [at for at in (self._next_due, *(one.due_at for one in checkpoint.waiting)) if at is not None]
+        ended = [
+            one
+            for one in checkpoint.waiting
+            if one.attempts > getattr(self._stored[one.type].get(one.id), "attempts", 0)
+        ]
+        return Applied(
+            *(self.partition, self.position, self._batches, self.size, self._due_changes),
+            next_due=min(due_times, default=None),
+            more_refreshes=bool(checkpoint.refreshes_done or checkpoint.refreshes),
+            owes_records=bool(checkpoint.outbound),
+            parked=[one for one in ended if one.state == "parked"],
+            dead=[one for one in ended if one.state == "dead"],
+        )
 
     def _receive(self, arrival: _Arrival, changes: dict[str, Waiting], summary: LoadSummary | None) -> None:
         group, batch, policy = arrival.group, arrival.batch, self._policy

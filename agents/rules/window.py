@@ -22,39 +22,51 @@ Placement = Callable[[str, Sequence[str]], list[int]]
 _BYTES_PER_CHAR = 6
 _BYTES_PER_CHANGE = 50
 _MAX_BATCH_BYTES = MAX_RECORD_BYTES * 9 // 10
+# Changes for each object, past which a backlog is one of hot objects.
+_REPEATING = 1.2
 
 
 class Window:
     """Gathers changes from the first until it is old enough or has enough objects, then gives each object once."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.opened_at: int | None = None
+        # The time of its first record.
+        self.announced_at = 0
+        # Before and after merging.
+        self.changes = self.objects = 0
         self._groups = Groups()
         self._ids: dict[str, set[str]] = defaultdict(set)
 
-    def __len__(self) -> int:
-        return sum(map(len, self._ids.values()))
+    @property
+    def repeats(self) -> bool:
+        return self.changes > _REPEATING * self.objects
 
-    def add(self, groups: Iterable[Group], now: int) -> None:
+    def add(self, groups: Iterable[Group], now: int, announced_at: int = 0) -> None:
         """Groups may come in any order: their offsets say which change was later."""
         for group in groups:
             if self.opened_at is None:
-                self.opened_at = now
+                self.opened_at, self.announced_at = now, announced_at if 0 < announced_at < now else now
+            self.changes += len(group.ids)
             self._ids[group.type].update(group.ids)
             self._groups.add(group)
+        self.objects = sum(map(len, self._ids.values()))
         # One hot object in a long window must not pile up.
-        if self._groups.changes > 4 * len(self) + 10_000:
+        if self._groups.changes > 4 * self.objects + 10_000:
             self._merge()
 
-    def closes_at(self, delay_ms: int, max_size: int) -> int | None:
-        """None while the window is empty."""
-        if self.opened_at is None:
-            return None
-        return self.opened_at if len(self) >= max_size else self.opened_at + delay_ms
+    def closes_at(self, delay_ms: int, max_size: int, behind: bool = True) -> int | None:
+        """None while it is empty. Unless the reader is `behind`, time that the first change spent in Kafka counts."""
+        if self.opened_at is None or self.objects >= max_size:
+            return self.opened_at
+        return (self.opened_at if behind else self.announced_at) + delay_ms
 
     def batches(self, place: Placement, max_size: int) -> dict[int, list[list[Group]]]:
         """For each batch partition, the groups of each batch. A resync goes to partition 0."""
-        if self._groups.changes > len(self):
+        if self._groups.changes > self.objects:
             self._merge()
         placed: dict[int, list[Group]] = defaultdict(list)
         for group in self._groups:

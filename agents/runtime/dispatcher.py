@@ -1,235 +1,209 @@
-"""Connects a consumer to a Faust channel: one read in flight for each partition, within the flow limits."""
+"""Between a Kafka consumer and a Faust agent: it queues records by partition, hands out reads, and acts on outcomes.
+
+A partition has one read with the agent at a time, so its records are handled in order.
+"""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, Generic
 
-import faust
-
-from agents.runtime.context import Context
-from agents.runtime.partition_queue import MAX_READ_BYTES, PartitionQueue, Read, S, size_of
-from schemas.clock import now_ms
-from schemas.errors import BadData, Conflict, Outage
+from agents.runtime.flow import FlowControl
+from agents.runtime.health import Health
+from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
+from schemas.clock import Clock
+from schemas.errors import Conflict
 from schemas.messages import Record
-from topics.budget import Budget
 from topics.consumer import Cursor, GroupConsumer, Partition
-
-R = TypeVar("R")
 
 _MAX_BACKOFF_MS = 2_000
 
 
-@dataclass
-class Limits:
-    """Functions, because most of these are live settings."""
-
-    workers: Callable[[], int]
-    # Records read but not yet given to a worker.
-    queued: Callable[[], int]
-    # Records given to workers and not yet handled.
-    unacked: Callable[[], int]
-    read_size: Callable[[], int]
-    after_read: Callable[[int], None] = lambda count: None
-
-
+@dataclass(eq=False)
 class Dispatcher(Generic[S]):
-    def __init__(
-        self,
-        app: faust.App,
-        context: Context,
-        name: str,
-        group: str,
-        topics: list[str],
-        limits: Limits,
-        new_state: Callable[[], S],
-    ) -> None:
-        self.name = name
-        self.channel = app.channel()
-        self.queues: dict[Partition, PartitionQueue[S]] = {}
-        self.limits = limits
-        self.workers = Budget(lambda: max(1, limits.workers()))
-        self.queued = Budget(limits.queued)
-        self.unacked = Budget(limits.unacked)
-        # An equal share for each dispatcher, so that an applier in an outage cannot starve the batcher beside it.
-        shares = len(set(context.roles) - {"relay"})
-        self.bytes = Budget(lambda: max(1, context.settings.flow.max_bytes // shares))
-        self.records_read = 0
-        self.records_handled = 0
-        # Of recent records. It starts high, so that the first read is careful.
-        self.mean_record_bytes = 16_384.0
+    name: str
+    consumer: GroupConsumer
+    flow: FlowControl
+    # Makes the agent's state for a partition.
+    new_state: Callable[[], S]
+    health: Health
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self.queues: dict[Partition, PartitionQueue[S]] = self.flow.queues
         self.draining = False
-        self.consumer = GroupConsumer(context.cluster.clients, group, topics, self)
-        self._context = context
-        self._new_state = new_state
         self._loop = asyncio.get_running_loop()
+        # In the order in which they became ready.
         self._ready: dict[PartitionQueue[S], None] = {}
+        # Each read that is with the agent: its queue and its size.
+        self._in_flight: dict[Read[S], tuple[PartitionQueue[S], int]] = {}
         self._changed = asyncio.Event()
-        app.task(traced=False)(self._dispatch)
 
-    # For the agent.
+    # 1. The consumer calls these, in its own thread.
 
-    async def handle(self, read: Read[S], work: Callable[[Read[S]], Awaitable[list[R]]]) -> list[R]:
-        """Do the work. What it leaves unhandled, in an outage too, stays first in the queue."""
-        queue, activity = read.queue, self._activity(read.queue)
-        self._context.scheduler.note_work()
-        try:
-            results = [] if queue.revoked else await work(read)
-        except Conflict:
-            results = []
-            self._want(queue)
-        except (Outage, BadData) as outage:
-            results = []
-            self._context.health.report_outage(activity, outage)
-            queue.failures += 1
-            queue.rest_until(now_ms() + min(_MAX_BACKOFF_MS, 50 << min(queue.failures, 10)))
-        else:
-            self._context.health.clear(activity)
+    def room(self) -> int:
+        return 0 if self.draining else self.flow.room()
+
+    def got(self, count: int) -> None:
+        self.flow.got(count)
+
+    def assigned(self, partition: Partition) -> None:
+        self._loop.call_soon_threadsafe(self._add_queue, partition)
+
+    def revoked(self, partition: Partition) -> None:
+        self._loop.call_soon_threadsafe(self._remove_queue, partition)
+
+    def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None:
+        self._loop.call_soon_threadsafe(self._enqueue, cursor, records, next_offset, self.flow.admit(records))
+
+    def failed(self, error: BaseException) -> None:
+        self.health.fail(error)
+
+    # 2. Reads go to the agent's channel.
+
+    async def dispatch(self, put: Callable[[Any], Awaitable[object]]) -> None:
+        while await self._changed.wait():
+            self._changed.clear()
+            while self.flow.workers.room and self.flow.unacked.room and not self.health.failure.done():
+                if not (reads := self._next_reads([queue for queue in self._ready if not queue.busy])):
+                    break
+                self.health.note_work()
+                self.consumer.nudge()
+                await put(reads)
+
+    def _next_reads(self, ready: list[PartitionQueue[S]]) -> list[Read[S]]:
+        return list(map(self._take, ready[:1]))
+
+    def _take(self, queue: PartitionQueue[S]) -> Read[S]:
+        del self._ready[queue]
+        queue.cancel_timer()
+        records, size = self.flow.take(queue)
+        next_offset = queue.records[0].offset() if queue.records else queue.next_offset
+        read = Read(
+            *(queue.partition, queue.state, records, next_offset),
+            started=queue.cursor is not None,
+            acknowledged=queue.acknowledged,
+            topic_id=queue.topic_id,
+            behind=queue.cursor is not None and next_offset < queue.cursor.end,
+            can_grow=not queue.records and self.room() > 0,
+            draining=self.draining,
+        )
+        self._in_flight[read] = queue, size
+        return read
+
+    # 3. The agent's outcomes come back: this is its first sink.
+
+    def finish(self, outcome: Outcome[S]) -> None:
+        if outcome.read in self._in_flight:
+            self._act_on(outcome)
+        # Faust keeps each agent's last value alive.
+        outcome.read.records = []
+
+    def _act_on(self, outcome: Outcome[S]) -> None:
+        queue, size = self._in_flight.pop(outcome.read)
+        self.flow.give_back(queue, outcome.read.records, size, outcome.handled)
+        self.consumer.nudge()
+        self._changed.set()
+        if self.queues.get(queue.partition) is not queue:
+            self._seek(queue, None)
+            return
+        queue.topic_id = outcome.topic_id or queue.topic_id
+        if outcome.restart or outcome.seek is not None:
+            self._seek(queue, outcome.seek)
+        if outcome.acknowledge is not None and queue.cursor is not None:
+            queue.acknowledged = outcome.acknowledge
+            self.consumer.commit(queue.cursor, outcome.acknowledge, queue.topic_id)
+
+        pause_until = outcome.pause_until
+        if outcome.error is None:
             queue.failures = 0
-        self._release(read)
-        return results
-
-    def seek(self, queue: PartitionQueue[S], offset: int | None) -> None:
-        """Forget what was read, and read on from this offset. With None, the agent must place the queue again."""
-        self._give_back(len(queue.records), queue.bytes)
-        queue.records, queue.bytes = [], 0
-        queue.cursor = None if offset is None else Cursor(queue.place, offset)
-        if queue.cursor is not None and not queue.revoked:
-            queue.next_offset = queue.acknowledged = queue.cursor.offset
-            self.consumer.seek(queue.cursor)
-
-    def acknowledge(self, queue: PartitionQueue[S], offset: int) -> None:
-        """Move the group's offset. Call it only when the work before `offset` is durable."""
-        if queue.cursor is not None:
-            queue.acknowledged = offset
-            self.consumer.commit(queue.cursor, offset, queue.topic_id)
+            self.health.clear(self._activity(queue))
+        elif not isinstance(outcome.error, Conflict):
+            queue.failures += 1
+            self.health.report_outage(self._activity(queue), outcome.error)
+            pause_until = self.clock.now_ms() + min(_MAX_BACKOFF_MS, 50 << min(queue.failures, 10))
+        if pause_until is not None:
+            self._ready.pop(queue, None)
+            queue.cancel_timer()
+            self._wake_at(queue, pause_until)
+            queue.paused = queue not in self._ready
+        elif queue.records or outcome.error:
+            self._wake(queue)
+        elif outcome.run_at is not None:
+            self._wake_at(queue, outcome.run_at)
 
     # For the worker.
 
+    def wake_at(self, times: Mapping[Partition, int]) -> None:
+        """Give each partition a read by its time, even an empty one. May be called from any thread."""
+
+        def wake() -> None:
+            for partition, at in times.items():
+                if (queue := self.queues.get(partition)) and not (queue.paused or self.draining):
+                    self._wake_at(queue, at)
+
+        self._loop.call_soon_threadsafe(wake)
+
     def wake_all(self) -> None:
         for queue in self.queues.values():
-            queue.resting = False
-            queue.wake()
+            self._wake(queue)
         self.consumer.nudge()
 
-    async def drain(self, deadline: float) -> None:
-        """Stop reading, finish what was read until the monotonic deadline, and leave the group."""
+    async def drain(self, deadline_ms: int) -> None:
+        """Stop reading, finish what was read until the deadline, and leave the group."""
         self.draining = True
         self.wake_all()
-        while time.monotonic() < deadline and any(self._working(queue) for queue in self.queues.values()):  # noqa: ASYNC110
+        while self.clock.now_ms() < deadline_ms and any(  # noqa: ASYNC110
+            not queue.failures and (queue.busy or queue in self._ready) for queue in self.queues.values()
+        ):
             await asyncio.sleep(0.02)
         await asyncio.to_thread(self.consumer.close, 2.0)
 
-    # For the consumer, in its thread.
+    # The queues.
 
-    def assigned(self, place: Partition) -> None:
-        self._loop.call_soon_threadsafe(self._add_queue, place)
+    def _add_queue(self, partition: Partition) -> None:
+        self.queues[partition] = queue = PartitionQueue(partition, self.new_state())
+        self._wake(queue)
 
-    def revoked(self, place: Partition) -> None:
-        self._loop.call_soon_threadsafe(self._remove_queue, place)
+    def _remove_queue(self, partition: Partition) -> None:
+        queue = self.queues.pop(partition)
+        queue.cancel_timer()
+        self._ready.pop(queue, None)
+        self._seek(queue, None)
+        self.health.clear(self._activity(queue))
 
-    def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None:
-        size = size_of(records)
-        if records:
-            self.mean_record_bytes = max(1, size / len(records))
-        self.queued.take(len(records))
-        self.bytes.take(size)
-        self._loop.call_soon_threadsafe(self._arrive, cursor, records, next_offset, size)
+    def _enqueue(self, cursor: Cursor, records: Sequence[Record], next_offset: int, size: int) -> None:
+        queue = self.queues.get(cursor.partition)
+        if queue is None or queue.cursor is not cursor:
+            self.flow.drop(len(records), size)
+            self.consumer.nudge()
+            return
+        self.flow.records_read += len(records)
+        queue.records += records
+        queue.bytes, queue.next_offset = queue.bytes + size, next_offset
+        if not queue.paused:
+            self._wake(queue)
 
-    def failed(self, error: BaseException) -> None:
-        self._context.fail(error)
+    def _seek(self, queue: PartitionQueue[S], offset: int | None) -> None:
+        self.flow.drop(len(queue.records), queue.bytes)
+        queue.records, queue.bytes, queue.cursor = [], 0, None
+        if offset is not None:
+            queue.cursor = Cursor(queue.partition, offset)
+            queue.next_offset = queue.acknowledged = offset
+            self.consumer.seek(queue.cursor)
 
-    def room(self) -> int:
-        synchronous = self.limits.workers() == 0
-        if self.draining or (synchronous and (self.queued.used or self.unacked.used)):
-            return 0
-        # A queue takes one read at a time, so reading further ahead would only move the backlog into memory.
-        useful = max(0, (len(self.queues) + 1) * MAX_READ_BYTES - self.bytes.used)
-        fitting = -int(-min(self.bytes.room, useful) // self.mean_record_bytes)
-        return min(self.limits.read_size(), self.queued.room, fitting)
-
-    def got(self, count: int) -> None:
-        self.limits.after_read(count)
-
-    # On the event loop.
-
-    async def _dispatch(self) -> None:
-        while await self._changed.wait():
-            self._changed.clear()
-            for queue in list(self._ready):
-                if not (self.workers.room and self.unacked.room) or self._context.failure.done():
-                    break
-                if queue in self._ready and not queue.busy:
-                    await self.channel.put(self._begin(queue))  # type: ignore[arg-type]
-
-    def _begin(self, queue: PartitionQueue[S]) -> Read[S]:
-        del self._ready[queue]
-        queue.cancel_alarm()
-        queue.busy = True
-        read = queue.take(self.unacked.room)
-        self.workers.take(1)
-        self.unacked.take(len(read.records))
-        self._give_back(len(read.records), 0)
-        return read
-
-    def _release(self, read: Read[S]) -> None:
-        queue = read.queue
-        left = read.records[read.handled :] if read.cursor is queue.cursor else []
-        size = size_of(left)
-        queue.records[:0] = left
-        queue.bytes += size
-        queue.busy = False
-        self.records_handled += len(read.records) - len(left)
-        self.queued.take(len(left))
-        self.unacked.give(len(read.records))
-        self.workers.give(1)
-        self._give_back(0, read.bytes - size)
-        # Faust keeps each agent's last value alive.
-        read.records = []
-        if queue.resting:
-            self._ready.pop(queue, None)
-        elif queue.records:
-            self._want(queue)
-        if queue.revoked:
-            self._context.health.clear(self._activity(queue))
+    def _wake(self, queue: PartitionQueue[S]) -> None:
+        queue.cancel_timer()
+        queue.paused, self._ready[queue] = False, None
         self._changed.set()
 
-    def _arrive(self, cursor: Cursor, records: Sequence[Record], next_offset: int, size: int) -> None:
-        queue = self.queues.get(cursor.place)
-        if queue is None or queue.cursor is not cursor:
-            self._give_back(len(records), size)
-            return
-        self.records_read += len(records)
-        queue.records += records
-        queue.bytes += size
-        queue.next_offset = next_offset
-        queue.wake()
-
-    def _add_queue(self, place: Partition) -> None:
-        self.queues[place] = PartitionQueue(place, self._new_state(), self._want)
-        self.queues[place].wake()
-
-    def _remove_queue(self, place: Partition) -> None:
-        queue = self.queues.pop(place)
-        queue.revoked = True
-        queue.cancel_alarm()
-        self._ready.pop(queue, None)
-        self.seek(queue, None)
-        self._context.health.clear(self._activity(queue))
-
-    def _want(self, queue: PartitionQueue[S]) -> None:
-        if not queue.revoked:
-            self._ready[queue] = None
-            self._changed.set()
-
-    def _give_back(self, records: int, size: int) -> None:
-        self.queued.give(records)
-        self.bytes.give(size)
-        self.consumer.nudge()
-
-    def _working(self, queue: PartitionQueue[S]) -> bool:
-        return not queue.failures and (queue.busy or queue in self._ready)
+    def _wake_at(self, queue: PartitionQueue[S], at_ms: int) -> None:
+        if at_ms <= self.clock.now_ms():
+            self._wake(queue)
+        elif queue.timer is None or at_ms < queue.timer_at:
+            queue.cancel_timer()
+            queue.timer, queue.timer_at = self.clock.call_at(at_ms, partial(self._wake, queue)), at_ms
 
     def _activity(self, queue: PartitionQueue[S]) -> str:
-        return f"{self.name} {queue.place.topic}[{queue.partition}]"
+        return f"{self.name} {queue.partition.topic}[{queue.partition.number}]"

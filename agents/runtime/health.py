@@ -1,8 +1,11 @@
 """What is wrong with this worker just now, and how far its scan has come."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, InvalidStateError
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from threading import Lock
 
 import structlog
@@ -16,6 +19,10 @@ log = structlog.get_logger()
 
 # For each cause, until it ends. The first is often a mere symptom, and a later one names the remedy.
 _DETAILS_LOGGED = 3
+# A worker counts as idle this long after its last work.
+_BUSY_SECONDS = 5.0
+
+_activity: ContextVar[str] = ContextVar("activity", default="")
 
 
 class ScanProgress(Struct):
@@ -30,6 +37,9 @@ class Health:
 
     def __init__(self) -> None:
         self.scanning: ScanProgress | None = None
+        # The error that stops the worker.
+        self.failure: Future[BaseException] = Future()
+        self._worked_at = time.monotonic()
         self._troubles: dict[str, Trouble] = {}
         self._logged: dict[str, set[str]] = defaultdict(set)
         self._lock = Lock()
@@ -39,6 +49,18 @@ class Health:
         """The oldest of each cause."""
         with self._lock:
             return list({trouble.cause: trouble for trouble in reversed(self._troubles.values())}.values())
+
+    @property
+    def is_idle(self) -> bool:
+        return time.monotonic() > self._worked_at + _BUSY_SECONDS
+
+    def note_work(self) -> None:
+        self._worked_at = time.monotonic()
+
+    def fail(self, error: BaseException) -> None:
+        """Stop the worker. The first error is kept."""
+        with suppress(InvalidStateError):
+            self.failure.set_result(error)
 
     def report(self, activity: str, cause: str, detail: str) -> None:
         with self._lock:
@@ -73,12 +95,19 @@ class Health:
     @contextmanager
     def surviving(self, activity: str) -> Iterator[None]:
         """An outage ends the block and is reported, until the same activity next succeeds."""
+        token = _activity.set(activity)
         try:
             yield
         except (Outage, BadData) as outage:
             self.report_outage(activity, outage)
         else:
             self.clear(activity)
+        finally:
+            _activity.reset(token)
+
+    def note_recovery(self) -> None:
+        """Within a long `surviving` block, after each step that worked: an outage that it met earlier is over."""
+        self.clear(_activity.get())
 
     def _has(self, cause: str) -> bool:
         return any(trouble.cause == cause for trouble in self._troubles.values())

@@ -1,94 +1,89 @@
-"""One partition that a worker owns, and the records read from it that are not yet handled."""
+"""One partition's queue, the read that an agent gets from it, and the outcome that the agent gives back."""
 
 import asyncio
-from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
-from typing import Generic, TypeVar, cast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-from schemas.clock import now_ms
+from schemas.errors import BadData, Conflict, Outage
 from schemas.messages import Record
 from topics.consumer import Cursor, Partition
 
 S = TypeVar("S")
 
-# Decoded, a megabyte of ids takes some tens of megabytes.
-MAX_READ_BYTES = 1024 * 1024
-
-
-def size_of(records: Sequence[Record]) -> int:
-    return sum(map(len, cast(Sequence[Sized], records)))
-
-
-class PartitionQueue(Generic[S]):
-    """Touched only on the event loop, except for `state`, which belongs to the one read in flight."""
-
-    def __init__(self, place: Partition, state: S, on_wake: "Callable[[PartitionQueue[S]], None]") -> None:
-        self.place = place
-        self.state = state
-        # None until the agent has said where to start.
-        self.cursor: Cursor | None = None
-        self.topic_id = ""
-        # Everything before this offset is durable downstream.
-        self.acknowledged = 0
-        self.records: list[Record] = []
-        self.bytes = 0
-        self.next_offset = 0
-        self.busy = False
-        self.revoked = False
-        self.resting = False
-        self.failures = 0
-        self._on_wake = on_wake
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = 0
-
-    @property
-    def partition(self) -> int:
-        return self.place.partition
-
-    def wake(self) -> None:
-        """Give the agent a read soon, even an empty one. A queue that rests waits for its alarm."""
-        if not self.resting:
-            self._on_wake(self)
-
-    def wake_at(self, at_ms: int | None) -> None:
-        if at_ms is not None and (self._alarm is None or at_ms < self._alarm_at):
-            self.cancel_alarm()
-            self._alarm_at = at_ms
-            self._alarm = asyncio.get_running_loop().call_later((at_ms - now_ms() + 1) / 1000, self._ring)
-
-    def rest_until(self, at_ms: int) -> None:
-        """Take no read before then, whatever arrives."""
-        self.resting = True
-        self.wake_at(at_ms)
-
-    def cancel_alarm(self) -> None:
-        if self._alarm is not None:
-            self._alarm.cancel()
-            self._alarm = None
-
-    def take(self, most: int) -> "Read[S]":
-        count, size = len(self.records), self.bytes
-        if count > most or size > MAX_READ_BYTES:
-            count = min(most, max(1, count * MAX_READ_BYTES // max(size, MAX_READ_BYTES)))
-            size = size_of(self.records[:count])
-        records, self.records = self.records[:count], self.records[count:]
-        self.bytes -= size
-        return Read(self, self.cursor, records, self.records[0].offset() if self.records else self.next_offset, size)
-
-    def _ring(self) -> None:
-        self._alarm, self.resting = None, False
-        self._on_wake(self)
+# What an agent puts in an outcome. Any other error stops the worker.
+RECOVERABLE = (Outage, BadData, Conflict)
 
 
 @dataclass(eq=False)
 class Read(Generic[S]):
-    """What an agent gets: all that waited in one queue, in order. It is empty when only a timer has rung."""
+    """The records that waited in one partition, in order. There are none if only a time has come."""
 
-    queue: PartitionQueue[S]
-    cursor: Cursor | None
+    partition: Partition
+    # The agent's own, for as long as this worker owns the partition.
+    state: S
     records: list[Record]
     # The offset after these records.
     next_offset: int
-    bytes: int
-    # Records from this index on go back to the queue, for the next read.
+    # False until an outcome has said where to start. No offset is ever guessed.
+    started: bool
+    # The offset last acknowledged, and the id of the topic that it is in.
+    acknowledged: int
+    topic_id: str
+    # Kafka has more.
+    behind: bool
+    # Nothing else is queued and there is room, so a later read may be larger.
+    can_grow: bool
+    # The worker is stopping: finish what is held, and begin nothing.
+    draining: bool
+
+
+@dataclass
+class Outcome(Generic[S]):
+    """What an agent did with a read. The dispatcher acts on it."""
+
+    read: Read[S]
+    # How many records are done with. The rest come first in the next read.
     handled: int = 0
+    # All work before this offset is durable, so the group's offset may move there.
+    acknowledge: int | None = None
+    # Drop what is queued, and read on from this offset. The first seek names the topic's id.
+    seek: int | None = None
+    topic_id: str | None = None
+    # Drop what is queued, and ask again where to start.
+    restart: bool = False
+    # Give another read at this time, even an empty one.
+    run_at: int | None = None
+    # Give none before this time, whatever arrives.
+    pause_until: int | None = None
+    # Try again: at once after a conflict, and after a growing pause in an outage.
+    error: Outage | BadData | Conflict | None = None
+    # For logs and metrics.
+    events: Sequence[Any] = ()
+
+
+@dataclass(eq=False)
+class PartitionQueue(Generic[S]):
+    """Changed only by the dispatcher, on the event loop."""
+
+    partition: Partition
+    state: S
+    cursor: Cursor | None = None
+    topic_id: str = ""
+    acknowledged: int = 0
+    records: list[Record] = field(default_factory=list)
+    bytes: int = 0
+    next_offset: int = 0
+    # A read of it is with the agent.
+    busy: bool = False
+    paused: bool = False
+    failures: int = 0
+    # It was slow or failed, and shares no cycle until then.
+    alone_until: int = 0
+    timer: asyncio.Handle | None = None
+    timer_at: int = 0
+
+    def cancel_timer(self) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer = None

@@ -70,9 +70,9 @@ class _StoreDatabase(Database):
         self._writer = Database("store", settings.url, settings.timeout_ms) if self.dialect == "sqlite" else None
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, timeout_ms: int | None = None) -> Iterator[Connection]:
         if self._writer is None:
-            with super().transaction() as connection:
+            with super().transaction(timeout_ms) as connection:
                 yield connection
         else:
             with self._lock, self._writer.transaction() as connection:

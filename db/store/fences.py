@@ -15,8 +15,10 @@ from schemas.errors import Conflict
 
 Fences = dict[int, int]
 
-_SET = update(partitions).where(partitions.c.part == bindparam("number")).values(stamp=bindparam("new"))
-_COMPARE_AND_SET = _SET.where(partitions.c.stamp == bindparam("old"))
+_THESE = partitions.c.part.in_(bindparam("numbers", expanding=True))
+_READ = select(partitions.c.part, partitions.c.stamp).order_by(partitions.c.part)
+_LOCK = _READ.where(_THESE).with_for_update()
+_SET = update(partitions).where(_THESE).values(stamp=bindparam("new"))
 
 
 def new_fence() -> int:
@@ -25,26 +27,26 @@ def new_fence() -> int:
 
 
 def read_fences(connection: Connection) -> Fences:
-    return dict(connection.execute(select(partitions.c.part, partitions.c.stamp)).all())
+    return dict(connection.execute(_READ).all())
 
 
 def swap_fences(connection: Connection, fences: Fences) -> Fences:
     """For a writer that has loaded from the source. Raises Conflict if anyone wrote since it read `fences`."""
-    swapped = {}
-    for number, old in sorted(fences.items()):
-        swapped[number] = new_fence()
-        if not connection.execute(_COMPARE_AND_SET, {"number": number, "old": old, "new": swapped[number]}).rowcount:
-            raise Conflict(f"partition {number} was written since its stamp was read")
-    return swapped
+    if lock_partitions(connection, fences) != fences:
+        raise Conflict("a partition was written since its fence was read")
+    return _replace(connection, list(fences))
 
 
 def take_fences(connection: Connection) -> None:
     """For a writer that relies on nothing read before this transaction. Cycles in flight start again."""
-    for number in sorted(read_fences(connection)):
-        connection.execute(_SET, {"number": number, "new": new_fence()})
+    _replace(connection, list(lock_partitions(connection, read_fences(connection))))
 
 
-def lock_partitions(connection: Connection, numbers: Iterable[int]) -> None:
-    """For a writer whose work a cycle in flight may overwrite without harm. That cycle goes on."""
-    for number in sorted(numbers):
-        connection.execute(select(partitions.c.part).where(partitions.c.part == number).with_for_update())
+def lock_partitions(connection: Connection, numbers: Iterable[int]) -> Fences:
+    """Enough for a writer whose work a cycle in flight may overwrite without harm. That cycle goes on."""
+    return dict(connection.execute(_LOCK, {"numbers": list(numbers)}).all())
+
+
+def _replace(connection: Connection, numbers: list[int]) -> Fences:
+    connection.execute(_SET, {"numbers": numbers, "new": (fence := new_fence())})
+    return dict.fromkeys(numbers, fence)

@@ -1,11 +1,26 @@
-"""A partition's state, and the one transaction that acknowledges its work."""
+"""The partitions' state, and the one transaction that acknowledges a cycle's work."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Select, bindparam, exists, func, select, true, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Select,
+    Text,
+    Update,
+    bindparam,
+    case,
+    exists,
+    func,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from db.database import Database
 from db.store.fences import Fences, read_fences, swap_fences
@@ -13,7 +28,7 @@ from db.store.objects import write_load
 from db.store.pending import add_outbound, add_refreshes, add_scans, delete_serials
 from db.store.tables import outbound, partitions, refreshes, replica, types, waiting
 from db.store.waiting import write_waiting
-from schemas.errors import BadData, Outage
+from schemas.errors import BadData
 from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint
 
@@ -33,10 +48,6 @@ class PartitionState(Struct):
     has_refreshes: bool
     has_outbound: bool
 
-    @property
-    def fences(self) -> Fences:
-        return {self.number: self.fence}
-
 
 def _states() -> Select[*tuple[Any, ...]]:
     own = partitions.c.part
@@ -51,25 +62,18 @@ def _states() -> Select[*tuple[Any, ...]]:
 
 
 _ALL_STATES = _states()
-_ONE_STATE = _states().where(partitions.c.part == bindparam("number"))
+_SOME_STATES = _states().where(partitions.c.part.in_(bindparam("numbers", expanding=True)))
 _FINGERPRINTS = select(types.c.name, types.c.fingerprint).where(types.c.definition.is_not(None))
-_ADVANCE = update(partitions).where(partitions.c.part == bindparam("number"))
 
 
 class Partitions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def state(self, number: int) -> PartitionState:
+    def states(self, numbers: Sequence[int] | None = None) -> dict[int, PartitionState]:
         with self._database.connect() as connection:
-            row = connection.execute(_ONE_STATE, {"number": number}).first()
-        if row is None:
-            raise Outage("store", f"{self._database} has no partition {number} yet")
-        return _to_state(row)
-
-    def states(self) -> dict[int, PartitionState]:
-        with self._database.connect() as connection:
-            return {state.number: state for state in map(_to_state, connection.execute(_ALL_STATES))}
+            rows = connection.execute(_ALL_STATES if numbers is None else _SOME_STATES, {"numbers": numbers})
+            return {state.number: state for state in map(_to_state, rows)}
 
     def fences(self) -> Fences:
         with self._database.connect() as connection:
@@ -80,37 +84,59 @@ class Partitions:
         with self._database.connect() as connection:
             return dict(connection.execute(_FINGERPRINTS).all())
 
-    def commit(self, fences: Fences, loads: Sequence[LoadResult], checkpoint: Checkpoint | None = None) -> Fences:
+    def commit(
+        self,
+        fences: Fences,
+        loads: Sequence[LoadResult],
+        checkpoints: Sequence[Checkpoint] = (),
+        timeout_ms: int | None = None,
+    ) -> Fences:
         """Write all of it or nothing, and return the new fences. Raises Conflict, BadData or Outage."""
-        with self._database.transaction() as connection:
+        with self._database.transaction(timeout_ms) as connection:
             swapped = swap_fences(connection, fences)
             for loaded in loads:
                 write_load(connection, loaded)
-            if checkpoint is not None:
-                seen = msgspec.json.encode(checkpoint.seen).decode()
-                connection.execute(
-                    _ADVANCE, {"number": checkpoint.partition, "position": checkpoint.position, "seen": seen}
-                )
-                write_waiting(connection, checkpoint.partition, checkpoint.waiting, checkpoint.settled)
-                add_outbound(connection, [(checkpoint.partition, record) for record in checkpoint.outbound])
-                add_scans(connection, checkpoint.scans)
-                add_refreshes(connection, checkpoint.refreshes)
-                delete_serials(connection, refreshes, checkpoint.refreshes_done)
+            if checkpoints:
+                _write_checkpoints(connection, checkpoints)
         return swapped
 
-    def write_apart(self, fences: Fences, loaded: LoadResult) -> tuple[Fences, dict[str, str]]:
+    def write_apart(
+        self, fences: Fences, loaded: LoadResult, timeout_ms: int | None = None
+    ) -> tuple[Fences, dict[str, str]]:
         """Write each object that the store accepts. Returns the new fences, and why it refused the rest."""
         try:
-            return self.commit(fences, [loaded]), {}
+            return self.commit(fences, [loaded], (), timeout_ms), {}
         except BadData as error:
             gone = [*loaded.absent, *loaded.aliases]
             if len(loaded.ids) + len(gone) <= 1:
                 return fences, dict.fromkeys([*loaded.ids, *gone], f"the store refused it: {error}")
         refused: dict[str, str] = {}
         for half in _halves(loaded, gone):
-            fences, more = self.write_apart(fences, half)
+            fences, more = self.write_apart(fences, half, timeout_ms)
             refused |= more
         return fences, refused
+
+
+def _write_checkpoints(connection: Connection, checkpoints: Sequence[Checkpoint]) -> None:
+    values: dict[str, object] = {}
+    for at, one in enumerate(checkpoints):
+        values |= {f"n{at}": one.partition, f"p{at}": one.position, f"s{at}": msgspec.json.encode(one.seen).decode()}
+    connection.execute(_advance(len(checkpoints)), values)
+    kept = [(one.partition, change) for one in checkpoints for change in one.waiting]
+    write_waiting(connection, kept, [key for one in checkpoints for key in one.settled])
+    add_outbound(connection, [(one.partition, record) for one in checkpoints for record in one.outbound])
+    add_scans(connection, [scan for one in checkpoints for scan in one.scans])
+    add_refreshes(connection, [order for one in checkpoints for order in one.refreshes])
+    delete_serials(connection, refreshes, [serial for one in checkpoints for serial in one.refreshes_done])
+
+
+@cache
+def _advance(count: int) -> Update:
+    """One statement for so many partitions. A worker frozen within psycopg's executemany would keep its locks."""
+    rows = [partitions.c.part == bindparam(f"n{at}") for at in range(count)]
+    position = case(*((row, bindparam(f"p{at}", type_=BigInteger)) for at, row in enumerate(rows)))
+    seen = case(*((row, bindparam(f"s{at}", type_=Text)) for at, row in enumerate(rows)))
+    return update(partitions).where(or_(*rows)).values(position=position, seen=seen)
 
 
 def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:

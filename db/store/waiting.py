@@ -21,12 +21,12 @@ class Tally(Struct):
     oldest_since: int | None = None
 
 
-def write_waiting(connection: Connection, partition: int, kept: Sequence[Waiting], settled: Iterable[Key]) -> None:
-    """Call it with the partition's fence swapped."""
-    for condition in _matching(connection, [*settled, *((one.type, one.id) for one in kept)]):
+def write_waiting(connection: Connection, kept: Sequence[tuple[int, Waiting]], settled: Iterable[Key]) -> None:
+    """`kept` has each change with its partition. Call it with those fences swapped."""
+    for condition in _matching(connection, [*settled, *((one.type, one.id) for _, one in kept)]):
         connection.execute(delete(waiting).where(condition))
     if kept:
-        connection.execute(insert(waiting), [_to_row(partition, one) for one in kept])
+        connection.execute(insert(waiting), [_to_row(partition, one) for partition, one in kept])
 
 
 class WaitingChanges:

@@ -12,7 +12,6 @@ from prometheus_client.registry import Collector
 from agents.lifecycle import Lifecycle
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS, Metric
 from pipeline.metrics.meters import Meters
-from pipeline.metrics.sampler import Sampler
 from pipeline.status.facts import QUEUE_OF_ROLE
 from pipeline.status.reporter import Reporter
 
@@ -20,8 +19,8 @@ Sample = tuple[Metric, tuple[str, ...], float]
 
 
 class WorkerCollector(Collector):
-    def __init__(self, lifecycle: Lifecycle, meters: Meters, sampler: Sampler, reporter: Reporter) -> None:
-        self._lifecycle, self._meters, self._sampler, self._reporter = lifecycle, meters, sampler, reporter
+    def __init__(self, lifecycle: Lifecycle, meters: Meters, reporter: Reporter) -> None:
+        self._lifecycle, self._meters, self._reporter = lifecycle, meters, reporter
         self._replica = lifecycle.context.settings.replica.name
 
     def collect(self) -> Iterator[Family]:
@@ -42,18 +41,18 @@ class WorkerCollector(Collector):
 
     def _of_queues(self) -> Iterator[Sample]:
         for role, meter in self._meters.queues.items():
-            queue, dispatcher = (QUEUE_OF_ROLE[role],), meter.dispatcher
-            yield Metric.QUEUED, queue, dispatcher.records_read
-            yield Metric.COMPLETED, queue, dispatcher.records_handled
+            queue, flow = (QUEUE_OF_ROLE[role],), meter.flow
+            yield Metric.QUEUED, queue, flow.records_read
+            yield Metric.COMPLETED, queue, flow.records_handled
             yield Metric.DEPTH, queue, meter.depth
-            yield Metric.WORKERS_ACTIVE, queue, dispatcher.workers.used
-            yield Metric.WORKERS_MAX, queue, dispatcher.workers.limit()
+            yield Metric.WORKERS_ACTIVE, queue, flow.workers.used
+            yield Metric.WORKERS_MAX, queue, flow.workers.limit()
             yield Metric.WAIT, queue, meter.wait_seconds
 
     def _of_roles(self) -> Iterator[Sample]:
         meters, replica = self._meters, (self._replica,)
         if "batcher" in meters.queues:
-            yield Metric.DEAD_LETTERS, ("",), self._lifecycle.dead_letter_monitor.records
+            yield Metric.DEAD_LETTERS, ("",), self._lifecycle.dead_letters.records
         if "retrier" in meters.queues:
             yield Metric.RETRIES, replica, meters.retries
         if "applier" in meters.queues:
@@ -62,7 +61,7 @@ class WorkerCollector(Collector):
             yield Metric.GIVEN_UP, replica, meters.given_up
             staleness = self._reporter.staleness_seconds()
             yield Metric.STALENESS, replica, math.nan if staleness is None else staleness
-        if store := self._sampler.store:
+        if store := self._lifecycle.sampler.store_figures:
             yield Metric.WAITING, replica, store.waiting
             yield Metric.DEAD_LETTERS, replica, store.dead
             yield Metric.DRIFT, replica, store.drift

@@ -6,13 +6,12 @@ from hashlib import blake2b
 from statistics import fmean
 from typing import Any
 
-import faust
-
-from agents.applier import Applied
 from agents.batcher import Sent
 from agents.decoding import known_types
 from agents.lifecycle import Lifecycle
-from agents.runtime.dispatcher import Dispatcher
+from agents.rules.plan import Applied
+from agents.runtime.flow import FlowControl
+from agents.runtime.partition_queue import Outcome
 from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
 from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS
 from schemas.clock import now_ms
@@ -24,8 +23,8 @@ _QUEUE_SIZES = {"batcher": "batch.queue_size", "applier": "apply.queue_size"}
 
 
 class QueueMeter:
-    def __init__(self, dispatcher: Dispatcher[Any]) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, role: str, flow: FlowControl) -> None:
+        self.role, self.flow = role, flow
         self._waits_ms: deque[float] = deque(maxlen=100)
         # The time, and the records read and handled, at each recent heartbeat.
         self._marks = deque([(now_ms(), 0, 0)], maxlen=RECENT_MS // HEARTBEAT_INTERVAL_MS + 1)
@@ -34,7 +33,7 @@ class QueueMeter:
 
     @property
     def depth(self) -> int:
-        return self.dispatcher.queued.used + self.dispatcher.unacked.used
+        return self.flow.queued.used + self.flow.unacked.used
 
     @property
     def wait_seconds(self) -> float:
@@ -48,22 +47,22 @@ class QueueMeter:
         self._reached[setting] = first if now - last < RECENT_MS else now, now
 
     def load(self, delay_ms: int, now: int) -> QueueLoad:
-        dispatcher = self.dispatcher
+        flow = self.flow
         # A retrier is meant to sit on what it has read.
-        if dispatcher.name in _QUEUE_SIZES:
-            budgets = {_QUEUE_SIZES[dispatcher.name]: dispatcher.queued, "flow.max_bytes": dispatcher.bytes}
-            if dispatcher.name == "applier":
-                budgets["apply.max_unacked"] = dispatcher.unacked
+        if self.role in _QUEUE_SIZES:
+            budgets = {_QUEUE_SIZES[self.role]: flow.queued, "flow.max_bytes": flow.bytes}
+            if self.role == "applier":
+                budgets["apply.max_unacked"] = flow.unacked
             for setting in (setting for setting, budget in budgets.items() if _is_nearly_full(budget)):
                 self.note_limit(setting, now)
-        self._marks.append((now, dispatcher.records_read, dispatcher.records_handled))
+        self._marks.append((now, flow.records_read, flow.records_handled))
         then, read, handled = self._marks[0]
         seconds = max(now - then, HEARTBEAT_INTERVAL_MS) / 1000
         return QueueLoad(
-            read_per_second=round((dispatcher.records_read - read) / seconds, 2),
-            completed_per_second=round((dispatcher.records_handled - handled) / seconds, 2),
-            workers_active=dispatcher.workers.used,
-            workers_max=dispatcher.workers.limit(),
+            read_per_second=round((flow.records_read - read) / seconds, 2),
+            completed_per_second=round((flow.records_handled - handled) / seconds, 2),
+            workers_active=flow.workers.used,
+            workers_max=flow.workers.limit(),
             wait_seconds=round(self.wait_seconds, 3),
             delay_ms=delay_ms,
             at_limit={name: first for name, (first, last) in self._reached.copy().items() if now - last < RECENT_MS},
@@ -73,8 +72,8 @@ class QueueMeter:
 class Meters:
     """The sinks run on the event loop, and the heartbeat reads from a thread."""
 
-    def __init__(self, app: faust.App, lifecycle: Lifecycle) -> None:
-        self.queues = {role: QueueMeter(dispatcher) for role, dispatcher in lifecycle.dispatchers.items()}
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self.queues = {role: QueueMeter(role, one.flow) for role, one in lifecycle.dispatchers.items()}
         self.changes: Counter[str] = Counter(dict.fromkeys(("create", "update", "delete", "refresh"), 0))
         self.loads = self.retries = self.given_up = self.objects_sent = 0
         # Batches in each bucket, and one more for those above the last.
@@ -86,10 +85,16 @@ class Meters:
             name: blake2b(repr((one.table, one.key, one.version)).encode(), digest_size=4).hexdigest()
             for name, one in known_types(lifecycle.context.settings).items()
         }
-        sinks: dict[str, Any] = {"batcher": self._on_sent, "applier": self._on_applied, "retrier": self._on_retry}
-        for role in lifecycle.dispatchers:
-            app.agents[role].add_sink(sinks[role])
-        lifecycle.heartbeat_monitor.contributors.append(self._contribute)
+
+    def count(self, outcome: Outcome[Any]) -> None:
+        """A sink of every agent."""
+        for event in outcome.events:
+            if isinstance(event, Sent):
+                self._on_sent(event)
+            elif isinstance(event, Applied):
+                self._on_applied(event)
+            else:
+                self._on_retry(event)
 
     def _on_sent(self, sent: Sent) -> None:
         now, window = now_ms(), (sent.opened_at, sent.announced_at)
@@ -100,16 +105,13 @@ class Meters:
         self._windows[window] = now, batches + 1, objects + sent.objects
 
     def _on_applied(self, applied: Applied) -> None:
-        outcome, meter, settings, now = applied.outcome, self.queues["applier"], self._context.settings, now_ms()
-        self.loads += outcome.objects
-        self.given_up += sum(
-            one.queue == "dead-letters" and one.value is not None for one in outcome.checkpoint.outbound
-        )
-        for batch in outcome.batches:
+        meter, settings, now = self.queues["applier"], self._context.settings, now_ms()
+        self.loads += applied.objects
+        self.given_up += len(applied.dead)
+        for batch in applied.batches:
             meter.note_wait(now - applied.took_ms - batch.announced_at - settings.batch.delay_ms)
-            for group in batch.groups:
-                self.changes[group.op] += len(group.ids) or 1
-        if len(outcome.batches) >= settings.apply.max_unacked:
+            self.changes.update(batch.ops)
+        if len(applied.batches) >= settings.apply.max_unacked:
             meter.note_limit("apply.max_unacked", now)
 
     def _on_retry(self, retry: RetryMessage) -> None:
@@ -117,14 +119,14 @@ class Meters:
         due_at = min(retry.due_at, retry.parked_at + self._context.settings.retry.interval_ms)
         self.queues["retrier"].note_wait(now_ms() - due_at)
 
-    def _contribute(self, heartbeat: Heartbeat) -> None:
+    def contribute(self, heartbeat: Heartbeat) -> None:
         settings, now = self._context.settings, heartbeat.at
         delays_ms = {"batcher": settings.batch.delay_ms, "applier": 0, "retrier": settings.retry.interval_ms}
         heartbeat.keys = self._keys
         heartbeat.queues = {QUEUE_OF_ROLE[role]: one.load(delays_ms[role], now) for role, one in self.queues.items()}
         if "batcher" in self.queues:
             heartbeat.batching = self._recent_batching(settings.batch.max_size, now)
-            heartbeat.unreadable_records = self._lifecycle.dead_letter_monitor.records
+            heartbeat.unreadable_records = self._lifecycle.dead_letters.records
 
     def _recent_batching(self, max_size: int, now: int) -> Batching:
         recent = Batching()

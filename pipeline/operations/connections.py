@@ -18,7 +18,7 @@ from topics.embedded import EmbeddedBroker
 from topics.producer import Outgoing, RecordProducer
 
 if TYPE_CHECKING:
-    from agents.runtime.context import Context
+    from agents.lifecycle import Lifecycle
 
 # `restock run &` needs a moment before the next command of a script can find its broker.
 _EMBEDDED_START_SECONDS = 5.0
@@ -34,19 +34,19 @@ class Connections:
         self.has_store = True
 
     @classmethod
-    def within(cls, context: "Context", config: Config) -> Self:
+    def within(cls, worker: "Lifecycle", config: Config) -> Self:
         """For one HTTP request: it borrows the worker's connections, so it is not to be closed."""
         connections = cls(config)
         connections.cluster, connections.producer, connections.control = (
-            context.cluster,
-            context.producer,
-            context.control,
+            worker.cluster,
+            worker.producer,
+            worker.control,
         )
-        connections.has_store = context.has_store
-        if context.has_store:
-            connections.store = context.store
+        connections.has_store = worker.context.has_store
+        if worker.context.has_store:
+            connections.store = worker.store
         if config.settings.source.url is not None:
-            connections.source = context.source
+            connections.source = worker.source
         return connections
 
     @cached_property

@@ -120,7 +120,7 @@ def discard(connections: Connections, selection: Selection, dry_run: bool = Fals
             for letter in records:
                 handled.records += 1
                 if not dry_run:
-                    send(letter_record(connections.cluster, letter.letter_id, None))
+                    send(letter_record(connections.cluster.names, letter.letter_id, None))
     return handled
 
 

@@ -57,7 +57,7 @@ def retire(connections: Connections, name: str, dry_run: bool = False) -> Retire
         for letter in letters:
             closed += 1
             if not dry_run:
-                send(letter_record(cluster, letter.letter_id, None))
+                send(letter_record(cluster.names, letter.letter_id, None))
     if not dry_run:
         with connections.sending() as send:
             for worker in silent:

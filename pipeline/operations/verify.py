@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from agents.apply.cycle import ApplyCycle
+from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.reconcile.barrier import Barrier
 from agents.reconcile.compare import Reconciler
 from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, DifferenceSpool, find_drift
@@ -79,17 +79,17 @@ class Verification:
         for page in drift:
             self._reconciler.hand_over(page.type, [one.id for one in page.differences], partitions)
         ordered = left = store.pending.refresh_serials()
-        cycle = ApplyCycle(self._connections.source, store, lambda: self._connections.settings)
+        cycle = ApplyCycle(self._connections.source, store)
         moved_at = time.monotonic() if self._store.replica.has_workers() else float("-inf")
         while left and left.start < ordered.stop:
             bar.show("Repairing", left.start - ordered.start, len(ordered))
             if time.monotonic() < moved_at + SILENCE_MS / 1000:
                 time.sleep(0.05)
             else:
-                # No worker is doing it. The fences make it safe to take the cycles here.
+                # No worker is doing it. The fences make it safe to run the cycles here.
                 for state in store.partitions.states().values():
                     with suppress(Conflict):
-                        cycle.take(state, [], due_limit=0, now=now_ms())
+                        cycle.run([PartitionWork(state)], self._connections.settings, now_ms())
             before, left = left, store.pending.refresh_serials()
             if left != before and moved_at + SILENCE_MS / 1000 > time.monotonic():
                 moved_at = time.monotonic()

@@ -9,10 +9,10 @@ from threading import Thread
 
 from msgspec.structs import replace
 
+from agents.monitors.figures import read_outbox, read_store
 from db.store import Store
 from pipeline.operations.connections import Connections
 from pipeline.status.facts import RECENT_MS, SLOW_MS, Facts
-from pipeline.status.probes import read_outbox, read_store
 from schemas.clock import now_ms
 from schemas.control import Trouble
 from schemas.errors import Outage

@@ -4,8 +4,7 @@ import asyncio
 import time
 from concurrent.futures import wait
 
-from agents.runtime.context import Context
-from pipeline.metrics.sampler import Sampler
+from agents.lifecycle import Lifecycle
 from pipeline.status.facts import Facts
 from pipeline.status.gather import begin, gather_kafka
 from pipeline.status.report import Report
@@ -21,11 +20,10 @@ _STORE_SECONDS = 0.1
 class Reporter:
     """However many ask, one report is made at a time."""
 
-    def __init__(self, context: Context, sampler: Sampler) -> None:
+    def __init__(self, worker: Lifecycle) -> None:
         self.last: Report | None = None
-        self._context = context
-        self._sampler = sampler
-        self._survey = Survey(context.cluster)
+        self._worker = worker
+        self._survey = Survey(worker.cluster)
         self._making: asyncio.Task[Report] | None = None
         self._began_at = self._made_at = 0.0
         # The replica's staleness when Kafka last answered, and since when it has not.
@@ -38,7 +36,7 @@ class Reporter:
     async def refresh_within(self, seconds: float) -> None:
         """Returns at once if Kafka is known to be down. Either way the report goes on being made."""
         making = self._refresh()
-        if not any(trouble.cause == "broker_down" for trouble in self._context.health.troubles):
+        if not any(trouble.cause == "broker_down" for trouble in self._worker.health.troubles):
             await asyncio.wait([making], timeout=max(0, self._began_at + seconds - time.monotonic()))
 
     def staleness_seconds(self) -> float | None:
@@ -54,15 +52,15 @@ class Reporter:
         return self._making
 
     def _make(self) -> Report:
-        context, sampler = self._context, self._sampler
+        context, sampler = self._worker.context, self._worker.sampler
         replica = context.settings.replica.name if context.has_store else None
         # Until it has started, the worker has not read the control topic.
-        control = context.control if context.started else None
-        asked_at, sampling = now_ms(), begin(sampler.refresh)
+        control = self._worker.control if context.started else None
+        asked_at, sampling = now_ms(), begin(lambda: sampler.sample_store() if context.started else None)
         facts = gather_kafka(Facts(asked_at, own_replica=replica), lambda: self._survey, control)
         wait([sampling], _STORE_SECONDS)
-        facts.own_store, facts.own_outbox = sampler.store, sampler.outbox
-        facts.own_troubles = [*context.health.troubles, *sampler.hanging()]
+        facts.own_store, facts.own_outbox = sampler.store_figures, sampler.outbox_figures
+        facts.own_troubles = [*self._worker.health.troubles, *sampler.hanging()]
         report = summarise(facts)
         staleness = next((one.staleness_seconds for one in report.replicas if one.name == replica), None)
         if staleness is not None:

@@ -5,21 +5,20 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
 
 from agents.lifecycle import Lifecycle
-from pipeline.config.layers import Config
 from pipeline.metrics.collector import WorkerCollector
 from pipeline.metrics.meters import Meters
-from pipeline.metrics.sampler import Sampler
 from pipeline.process.app import App
 from pipeline.status.reporter import Reporter
 
 _SCRAPE_WAIT_SECONDS = 0.4
 
 
-def routes(app: App, lifecycle: Lifecycle, config: Config) -> list[web.RouteDef]:
-    sampler = Sampler(lifecycle)
-    reporter = Reporter(lifecycle.context, sampler)
-    registry = CollectorRegistry()
-    registry.register(WorkerCollector(lifecycle, Meters(app, lifecycle), sampler, reporter))
+def routes(app: App, lifecycle: Lifecycle) -> list[web.RouteDef]:
+    meters, reporter, registry = Meters(lifecycle), Reporter(lifecycle), CollectorRegistry()
+    for role in lifecycle.dispatchers:
+        app.agents[role].add_sink(meters.count)
+    lifecycle.heartbeat.contributors.append(meters.contribute)
+    registry.register(WorkerCollector(lifecycle, meters, reporter))
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

@@ -14,7 +14,6 @@ import msgspec
 from aiohttp import hdrs, web
 
 from agents.lifecycle import Lifecycle
-from agents.runtime.context import Context
 from pipeline.operations.read import NotYet, by_id, by_index
 from schemas.errors import BadData, Outage, Refused
 
@@ -33,13 +32,13 @@ _COLUMN = "column."
 
 
 def routes(lifecycle: Lifecycle) -> list[web.RouteDef]:
-    reader = _Reader(lifecycle.context)
+    reader = _Reader(lifecycle)
     return [web.get("/objects/{type}", reader.find), web.get(r"/objects/{type}/{id:[\s\S]*}", reader.get)]
 
 
 class _Reader:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, worker: Lifecycle) -> None:
+        self._worker, self._context = worker, worker.context
         self._threads = ThreadPoolExecutor(_READ_THREADS, "read")
         # Each waiting request, with the type, id and version that it waits for.
         self._waiters: dict[asyncio.Future[None], tuple[str, str, int]] = {}
@@ -57,7 +56,7 @@ class _Reader:
             raise Refused(f"{type_name} has no versions. Set types.{type_name}.version, or leave min_version out.")
         typed, deadline = _id(request), time.monotonic() + (wait_ms or 0) / 1000
         while True:
-            object_id, stored = await self._read(lambda: by_id(self._context.store, type_name, typed))
+            object_id, stored = await self._read(lambda: by_id(self._worker.store, type_name, typed))
             has = None if stored is None else stored.version
             if stored is not None and (version is None or (has is not None and has >= version)):
                 headers = {} if has is None else {"Restock-Version": str(has)}
@@ -75,7 +74,7 @@ class _Reader:
         values = {name.removeprefix(_COLUMN): text for name, text in given.items()}
 
         def page() -> bytes:
-            found = by_index(self._context.store, type_name, values, after, limit)
+            found = by_index(self._worker.store, type_name, values, after, limit)
             listed = [one._asdict() | {"document": msgspec.Raw(one.document)} for one in found.objects]
             onward = urlencode(given | {"limit": limit, "after": found.after}, quote_via=quote)
             link = None if found.after is None else f"/objects/{type_name}?{onward}"
@@ -137,7 +136,7 @@ class _Reader:
         ids: dict[str, set[str]] = defaultdict(set)
         for type_name, object_id, _ in wanted:
             ids[type_name].add(object_id)
-        return {name: self._context.store.objects.versions(name, list(some)) for name, some in ids.items()}
+        return {name: self._worker.store.objects.versions(name, list(some)) for name, some in ids.items()}
 
 
 def _id(request: web.Request) -> str:

@@ -64,7 +64,7 @@ def routes(lifecycle: Lifecycle, config: Config) -> list[web.RouteDef]:
             if places.locked():
                 raise web.HTTPTooManyRequests(text=f"{_MOST_AT_ONCE} requests are under way. Try again in a moment.")
             async with places:
-                answer = await asyncio.to_thread(lambda: work(Connections.within(context, config), asked))
+                answer = await asyncio.to_thread(lambda: work(Connections.within(lifecycle, config), asked))
             return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 
         return handle

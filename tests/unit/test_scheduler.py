@@ -10,7 +10,7 @@ from schemas.errors import Outage
 
 def test_the_pause_follows_the_setting_the_idleness_and_an_outage():
     seconds = [2]
-    task = PeriodicTask(print, lambda: seconds[0], idle_seconds=5, retry_seconds=3)
+    task = PeriodicTask("print", print, lambda: seconds[0], idle_seconds=5, retry_seconds=3)
     task.began_at = 100
     assert (task.due_at(idle=False), task.due_at(idle=True)) == (102, 105)
     seconds[0] = 60
@@ -20,28 +20,27 @@ def test_the_pause_follows_the_setting_the_idleness_and_an_outage():
 
 
 def test_a_long_task_ends_its_outage_before_it_returns():
-    health, faults, finish = Health(), [], Event()
-    scheduler = Scheduler(health, lambda task: True, faults.append)
+    health, finish = Health(), Event()
 
     def scan():
         if not health.troubles:
             raise Outage("source", "gone")
-        scheduler.note_recovery()
+        health.note_recovery()
         finish.wait(60)
 
     async def story():
-        task = PeriodicTask(scan, 0, retry_seconds=0)
-        scheduler.add(task)
+        task = PeriodicTask("scan", scan, 0, retry_seconds=0)
+        scheduler = Scheduler([task], health, lambda task: True)
         await scheduler.tick()
-        await task.task
+        await task.running
         assert [trouble.cause for trouble in health.troubles] == ["source_down"]
         await scheduler.tick()
         async with asyncio.timeout(30):
             while health.troubles:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
-        assert not task.task.done()
+        assert not task.running.done()
         finish.set()
-        await task.task
+        await task.running
 
     asyncio.run(story())
-    assert faults == []
+    assert not health.failure.done()

@@ -101,7 +101,7 @@ class Simulation(RuleBasedStateMachine):
 
     @rule(count=counts, due_limit=st.sampled_from([100, 1, 0]))
     def applier(self, count, due_limit):
-        self.world.turn(count, due_limit)
+        self.world.cycle(count, due_limit)
 
     @rule(count=counts, looked=st.sampled_from([True, True, False]), crashes=st.sampled_from([False, False, True]))
     def applier_stops(self, count, looked, crashes):

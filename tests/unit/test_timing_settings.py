@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents.apply.cycle import ApplyCycle
+from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
@@ -30,17 +30,18 @@ class Bench:
         self.store.definitions.declare(settings.types)
         for name, held in self.store.definitions.all().items():
             self.store.definitions.adopt(source.shape(name), held, [])
-        self._cycle = ApplyCycle(source, self.store, lambda: settings)
+        self._cycle, self._settings = ApplyCycle(source, self.store), settings
 
     def write(self, version):
         self.sql("REPLACE INTO item VALUES (1, :version, 'one')", {"version": version})
 
-    def turn(self, now, op=None, types=("item",), skipped=0):
+    def cycle(self, now, op=None, types=("item",), skipped=0):
         """With `op`, a change to object 1 arrives."""
-        state = self.store.partitions.state(0)
+        state = self.store.partitions.states()[0]
         groups = [Group(name, op, ids=["1"], offsets=[state.position]) for name in types]
         batch = BatchMessage("batch", now, 1, "topic", "topic", 0, state.position, groups)
-        return self._cycle.take(state, [(state.position + skipped, batch)] if op else [], 100, now)
+        work = PartitionWork(state, [(state.position + skipped, batch)] if op else [], 100)
+        return self._cycle.run([work], self._settings, now)[0]
 
     def version(self, type_name="item"):
         stored = self.store.objects.get(type_name, ["1"])
@@ -56,9 +57,10 @@ def test_a_change_gets_load_attempts_in_each_of_retry_attempts_rounds_and_then_d
     for now in range(0, 6000, 125):
         if retries and retries[-1].due_at == now:
             bench.store.waiting.wake(retries[-1:], now)
-        outcome = bench.turn(now, None if now else "create")
+        outcome = bench.cycle(now, None if now else "create")
         loads += [now] * outcome.objects
-        retries += [RETRY_MESSAGE.decode(one.value) for one in outcome.checkpoint.outbound if one.queue == "retry"]
+        owed = bench.store.pending.outbound(0, 100).values()
+        retries = [RETRY_MESSAGE.decode(one.value) for one in owed if one.queue == "retry"]
 
     assert loads == [0, 250, 500, 1500, 1750, 2000, 3000, 3250, 3500]
     assert bench.state() == "dead"
@@ -70,7 +72,7 @@ def test_delay_ms_holds_the_first_load_and_a_type_may_have_its_own(tmp_path, own
     bench.write(1)
     arrived = {}
     for now in range(0, 1000, 100):
-        bench.turn(now, None if now else "refresh", types=("item", "twin"))
+        bench.cycle(now, None if now else "refresh", types=("item", "twin"))
         arrived = {name: now for name in ("item", "twin") if bench.version(name)} | arrived
 
     assert arrived == {"item": 500, "twin": twin_at}
@@ -80,14 +82,14 @@ def test_a_hot_object_neither_starves_nor_loses_its_delay(tmp_path):
     bench = Bench(tmp_path, apply={"delay_ms": 500})
     for version, now in enumerate(range(0, 3001, 100)):
         bench.write(version)
-        bench.turn(now, "refresh")
+        bench.cycle(now, "refresh")
         assert now < 500 or version - bench.version() <= 5
 
     # The last change was announced at 3000, and its transaction commits just inside the delay.
-    bench.turn(3400)
+    bench.cycle(3400)
     bench.write(99)
     assert bench.state() == "looking"
-    bench.turn(3500)
+    bench.cycle(3500)
     assert (bench.version(), bench.state()) == (99, None)
 
 
@@ -95,18 +97,18 @@ def test_a_hot_object_neither_starves_nor_loses_its_delay(tmp_path):
 def test_may_lag_finds_a_write_that_reaches_the_source_after_its_change(tmp_path, may_lag, version):
     bench = Bench(tmp_path, may_lag=may_lag)
     bench.write(1)
-    bench.turn(0, "update")
+    bench.cycle(0, "update")
     bench.write(2)
-    bench.turn(5_000)
+    bench.cycle(5_000)
     assert bench.version() == version
 
-    bench.turn(AgentSettings().retry_policy.total_ms)
+    bench.cycle(AgentSettings().retry_policy.total_ms)
     assert bench.state() is None
 
 
 def test_batches_that_never_arrive_order_a_repair(tmp_path):
     bench = Bench(tmp_path)
-    bench.turn(0, "refresh")
+    bench.cycle(0, "refresh")
     assert bench.store.pending.due_scans(0) == []
-    bench.turn(0, "refresh", skipped=2)
+    bench.cycle(0, "refresh", skipped=2)
     assert {due.reason for due in bench.store.pending.due_scans(0)} == {"batches 1 to 2 of partition 0 never arrived"}

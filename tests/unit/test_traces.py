@@ -96,14 +96,14 @@ def test_a_worker_that_saw_no_row_wakes_after_another_has_applied_its_create(wor
 
 def test_a_crash_between_load_and_write_acknowledges_nothing(world_store):
     world = with_a_row_at_version_2(world_store)
-    before = world_store.partitions.state(0)
+    before = world_store.partitions.states()[0]
     world.source.commit("a", 3)
     world.announce("a", "update", 3)
     world.batch()
 
     world.freeze_before_the_write()
 
-    assert world_store.partitions.state(0) == before
+    assert world_store.partitions.states()[0] == before
     assert ends_equal_without_a_letter(world)
 
 

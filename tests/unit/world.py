@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
-from agents.apply.cycle import ApplyCycle
+from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.rules.window import Window
 from agents.settings import AgentSettings
 from db.store.tables import metadata
@@ -69,7 +69,7 @@ class World:
         # The batcher's committed offset.
         self.batched = 0
         self.open_letters, self.ever_lettered = {}, set()
-        self._cycle = ApplyCycle(self.source, store, lambda: self.settings)
+        self._cycle = ApplyCycle(self.source, store)
         self._reached = defaultdict(int)
 
     def announce(self, id_, op, version=None, committed=False):
@@ -88,17 +88,17 @@ class World:
         batches, self.batched = self.close_window(count)
         self.batches += batches
 
-    def turn(self, count=None, due_limit=100, state=None):
-        state = state or self.store.partitions.state(0)
+    def cycle(self, count=None, due_limit=100, state=None):
+        state = state or self.store.partitions.states()[0]
         unread = list(enumerate(self.batches))[state.position :][:count]
         with suppress(Conflict):
-            self._cycle.take(state, unread, due_limit, self.now)
+            self._cycle.run([PartitionWork(state, unread, due_limit)], self.settings, self.now)
         self._require_no_going_back()
 
     def freeze_before_the_write(self, count=None):
         """Start a cycle. Returns the function that lets it write; never calling that is a crash."""
         with patch.object(self.store.partitions, "commit") as held:
-            self.turn(count)
+            self.cycle(count)
 
         def thaw():
             with suppress(Conflict):
@@ -109,11 +109,11 @@ class World:
         return thaw
 
     def freeze_before_the_load(self, count=None):
-        return partial(self.turn, count, state=self.store.partitions.state(0))
+        return partial(self.cycle, count, state=self.store.partitions.states()[0])
 
     def flow(self):
         self.batch()
-        self.turn()
+        self.cycle()
 
     def deliver(self, crash=False):
         """The outbound sender. If it crashes after sending, the records stay owed."""
@@ -141,8 +141,8 @@ class World:
         self.batch()
         for _ in range(200):
             self.ring()
-            self.turn()
-            state = self.store.partitions.state(0)
+            self.cycle()
+            state = self.store.partitions.states()[0]
             if state.has_outbound:
                 self.deliver()
             times = [at for at in (state.next_due, *(retry.due_at for retry in self.retries)) if at is not None]

@@ -9,6 +9,7 @@ import pytest
 
 from agents.lifecycle import Lifecycle
 from agents.runtime.context import Context
+from agents.runtime.health import Health
 from pipeline.config.layers import load
 from pipeline.operations import live_settings
 from pipeline.operations.connections import Connections
@@ -82,7 +83,7 @@ class InnerWorker:
         return self.dispatchers[dispatcher]
 
     def has_trouble(self, cause):
-        return any(trouble.cause == cause for trouble in self.context.health.troubles)
+        return any(trouble.cause == cause for trouble in self.health.troubles)
 
     def stop(self):
         if self._thread.is_alive():
@@ -92,25 +93,26 @@ class InnerWorker:
             self._run(self._stop())
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
-            assert not self.context.failure.done(), self.context.failure.result()
+            assert not self.health.failure.done(), self.health.failure.result()
 
     async def _start(self, config, roles):
-        self.context = Context(config.settings, roles)
+        self.context, self.health = Context(config.settings, roles), Health()
         self._listener = listen(config.settings.http)
-        self._app = App(config.settings, self._listener, self.context.fail)
-        self._lifecycle = Lifecycle(self._app, self.context, config.with_usable_live)
-        self.dispatchers = self._lifecycle.dispatchers
+        self._app = App(config.settings, self._listener, self.health.fail)
+        self.parts = Lifecycle(self.context, config.with_usable_live, health=self.health)
+        self.parts.wire(self._app)
+        self.dispatchers = self.parts.dispatchers
         await self._app.start()
-        await self._lifecycle.start()
+        await self.parts.start()
 
     async def _stop(self):
-        await self._lifecycle.drain()
+        await self.parts.drain()
         await self._app.stop()
         await self._loop.shutdown_default_executor()
         self._listener.close()
         for name in ("control", "producer", "store", "source"):
-            if name in vars(self.context):
-                getattr(self.context, name).close()
+            if name in vars(self.parts):
+                getattr(self.parts, name).close()
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)

@@ -94,7 +94,7 @@ def test_many_large_letters_take_little_memory_and_a_truncated_one_is_not_replay
         with connections.sending() as send:
             for offset, size in enumerate([990_000, *[200_000] * 200]):
                 letter = record_letter("id", Origin("topic", 0, offset), None, noise[:size], "garbage", 0)
-                send(letter_record(connections.cluster, letter.letter_id, letter))
+                send(letter_record(connections.cluster.names, letter.letter_id, letter))
         tracemalloc.start()
         try:
             assert sum(len(one.record_value) for one in dead_letters.find(connections, records)) > 40_000_000

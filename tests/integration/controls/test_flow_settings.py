@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 
 from agents.decoding import RecordDecoder
 from agents.rules.letters import retry_records
-from agents.runtime.partition_queue import MAX_READ_BYTES
+from agents.runtime.flow import MAX_READ_BYTES
 from schemas.clock import now_ms
 from schemas.messages import BatchMessage, Group
 from schemas.single_object import BATCH_MESSAGE
@@ -39,12 +39,14 @@ def held_applier(inner, replica):
     worker = inner(replica, "applier")
     dispatcher = worker.placed("applier")
     replica.wait()
-    return worker, dispatcher, worker.gate(worker.context.source, "load")
+    return worker, dispatcher, worker.gate(worker.parts.source, "load")
 
 
 def until_reading_stops(dispatcher):
     """The consumer pauses its partitions once it has had no room for a second."""
-    eventually(lambda: dispatcher.consumer._paused, describe=lambda: f"{dispatcher.records_read} records were read")
+    eventually(
+        lambda: dispatcher.consumer._paused, describe=lambda: f"{dispatcher.flow.records_read} records were read"
+    )
 
 
 def finish(system, replica, gate):
@@ -57,7 +59,7 @@ def assert_at_once(gate, dispatcher, count):
     """`count` calls are held, while another queue has records and no worker."""
     eventually(lambda: len(gate.held) >= count, describe=lambda: len(gate.held))
     eventually(lambda: any(queue.records and not queue.busy for queue in list(dispatcher.queues.values())))
-    assert len(gate.held) == dispatcher.workers.used == count
+    assert len(gate.held) == dispatcher.flow.workers.used == count
 
 
 def test_a_window_closes_at_max_size_or_after_delay_ms_and_both_are_live(system, inner):
@@ -66,18 +68,18 @@ def test_a_window_closes_at_max_size_or_after_delay_ms_and_both_are_live(system,
     dispatcher = worker.placed("batcher")
 
     system.announce(*({"id": id_} for id_ in range(9)))
-    eventually(lambda: dispatcher.records_handled == 9)
+    eventually(lambda: dispatcher.flow.records_handled == 9)
     assert sent_batches(system) == []
     system.announce({"id": 9})
     assert [batch.size for batch in eventually(lambda: sent_batches(system))] == [10]
 
     worker.set("batch.max_size", 4)
     system.announce({"ids": list(range(10))})
-    eventually(lambda: dispatcher.records_handled == 11)
+    eventually(lambda: dispatcher.flow.records_handled == 11)
     assert [batch.size for batch in sent_batches(system)] == [10, 4, 4, 2]
 
     system.announce({"id": 1})
-    eventually(lambda: dispatcher.records_handled == 12)
+    eventually(lambda: dispatcher.flow.records_handled == 12)
     assert len(sent_batches(system)) == 4
     worker.set("batch.delay_ms", 10)
     eventually(lambda: len(sent_batches(system)) == 5)
@@ -90,7 +92,7 @@ def test_a_batcher_stops_reading_at_queue_size_and_reads_read_size_at_a_time(sys
 
     system.announce(*({"id": id_} for id_ in range(300)))
     until_reading_stops(dispatcher)
-    assert 50 <= dispatcher.records_read <= 50 + 7
+    assert 50 <= dispatcher.flow.records_read <= 50 + 7
     assert max(count for _, count in reads) == 7
 
     worker.set("batch.read_size", 30)
@@ -106,7 +108,7 @@ def test_an_applier_stops_reading_at_queue_size(system, inner):
     send_batches(system, range(400))
 
     until_reading_stops(dispatcher)
-    assert dispatcher.queued.used == 25
+    assert dispatcher.flow.queued.used == 25
     finish(system, replica, gate)
 
 
@@ -117,7 +119,7 @@ def test_a_worker_stops_reading_at_max_bytes(system, inner):
     send_batches(system, range(200), padding=1000)
 
     until_reading_stops(dispatcher)
-    assert 20_000 <= dispatcher.bytes.used < 22_000
+    assert 20_000 <= dispatcher.flow.bytes.used < 22_000
     finish(system, replica, gate)
 
 
@@ -128,7 +130,7 @@ def test_a_worker_reads_no_further_ahead_than_its_queues_can_use(system, inner):
     send_batches(system, range(400), padding=10_000)
 
     until_reading_stops(dispatcher)
-    assert 2 * MAX_READ_BYTES <= dispatcher.bytes.used < 2 * MAX_READ_BYTES + 20_000
+    assert 2 * MAX_READ_BYTES <= dispatcher.flow.bytes.used < 2 * MAX_READ_BYTES + 20_000
     finish(system, replica, gate)
 
 
@@ -138,7 +140,7 @@ def test_max_unacked_bounds_what_workers_hold_and_warns_when_it_is_reached(syste
     system.add_items(range(60))
     with capture_logs() as logs:
         send_batches(system, range(60))
-        eventually(lambda: dispatcher.records_read == 60 and gate.held)
+        eventually(lambda: dispatcher.flow.records_read == 60 and gate.held)
         finish(system, replica, gate)
 
     assert max(len(ids) for _, ids in gate.held) == 3
@@ -153,7 +155,7 @@ def test_the_read_size_grows_by_100_after_a_full_read_and_shrinks_by_50_after_a_
     replica.wait()
     for id_ in range(1500, 1505):
         send_batches(system, [id_])
-        eventually(lambda: dispatcher.records_read > id_)  # noqa: B023
+        eventually(lambda: dispatcher.flow.records_read > id_)  # noqa: B023
 
     for (asked, got), (next_asked, _) in pairwise(list(reads)):
         assert got <= asked
@@ -175,15 +177,17 @@ def test_apply_workers_goes_from_1_to_64_while_the_worker_runs(system, inner):
     dispatcher = worker.placed("applier")
     replica.wait()
     worker.set("apply.workers", 1)
-    eventually(lambda: not dispatcher.workers.used and not dispatcher._ready)
-    loads = worker.gate(worker.context.source, "load")
+    eventually(lambda: not dispatcher.flow.workers.used and not dispatcher._ready)
+    loads = worker.gate(worker.parts.source, "load")
     system.add_items(range(500))
     send_batches(system, range(500), partitions=65)
 
-    eventually(lambda: dispatcher.records_read == 500)
+    eventually(lambda: dispatcher.flow.records_read == 500)
     assert_at_once(loads, dispatcher, 1)
     worker.set("apply.workers", 64)
-    assert_at_once(loads, dispatcher, 64)
+    # The 63 share a cycle. It is slow, so they are taken back and each goes alone.
+    eventually(lambda: len(loads.held) >= 65, describe=lambda: len(loads.held))
+    assert (len(loads.held), dispatcher.flow.workers.used) == (1 + 1 + 63, 64)
     loads.open()
     replica.wait()
     assert replica.objects() == system.items()
@@ -196,7 +200,7 @@ def test_with_0_workers_an_applier_handles_each_read_before_it_makes_the_next(sy
     send_batches(system, range(40))
 
     until_reading_stops(dispatcher)
-    assert 1 <= dispatcher.records_read == dispatcher.unacked.used <= 5
+    assert 1 <= dispatcher.flow.records_read == dispatcher.flow.unacked.used <= 5
     finish(system, replica, gate)
 
 
@@ -207,9 +211,9 @@ def test_batch_workers_and_retry_workers_are_the_partitions_worked_on_at_once(sy
     inner(replica, "applier").stop()
     worker = inner(replica, "batcher", "retrier")
     batcher, retrier = worker.placed("batcher"), worker.placed("retrier")
-    eventually(lambda: not (batcher.workers.used or retrier.workers.used))
+    eventually(lambda: not (batcher.flow.workers.used or retrier.flow.workers.used))
     decoding = worker.gate(RecordDecoder, "decode")
-    waking = worker.gate(worker.context.store.waiting, "wake")
+    waking = worker.gate(worker.parts.store.waiting, "wake")
     [retry] = retry_records("default", 0, [Waiting("item", "1", ExpectedChange(), "parked", 0, 0, 0)], 0, 1)
     for partition in range(4):
         system.produce((None, json.dumps({"type": "item", "ids": [partition]})), partition=partition)
@@ -220,9 +224,9 @@ def test_batch_workers_and_retry_workers_are_the_partitions_worked_on_at_once(sy
             assert_at_once(calls, dispatcher, workers)
         else:
             until_reading_stops(dispatcher)
-            assert dispatcher.workers.used == 1
+            assert dispatcher.flow.workers.used == 1
         calls.open()
-        eventually(lambda: dispatcher.records_handled == 4)  # noqa: B023
+        eventually(lambda: dispatcher.flow.records_handled == 4)  # noqa: B023
 
 
 def test_max_keys_per_second_caps_the_loads_at_waiting_changes(system, inner):
@@ -230,9 +234,9 @@ def test_max_keys_per_second_caps_the_loads_at_waiting_changes(system, inner):
     replica = system.replica(kafka=ONE, load=load)
     worker = inner(replica, "batcher", "applier")
     system.announce({"ids": list(range(200)), "op": "create"})
-    eventually(lambda: worker.context.store.waiting.count("looking") == 200)
+    eventually(lambda: worker.parts.store.waiting.count("looking") == 200)
 
-    began, loads = now_ms(), worker.gate(worker.context.source, "load")
+    began, loads = now_ms(), worker.gate(worker.parts.source, "load")
     loads.open()
     eventually(lambda: len(loads.held) >= 5)
     keys, seconds = sum(len(ids) for _, ids in list(loads.held)), (now_ms() - began) / 1000

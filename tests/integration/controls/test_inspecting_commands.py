@@ -20,7 +20,7 @@ def test_explain_compares_an_object_and_says_what_it_waits_for(system, inner, ne
         return found["verdict"], " ".join(found["notes"])
 
     def waiting_is(state):
-        replica.until(lambda: [one.state for one in worker.context.store.waiting.of("item", ["9"])] == [state])
+        replica.until(lambda: [one.state for one in worker.parts.store.waiting.of("item", ["9"])] == [state])
 
     assert explain(1) == explain("001") == ("equal", "")
     assert explain(9) == ("absent", "")

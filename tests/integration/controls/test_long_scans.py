@@ -27,7 +27,7 @@ def fail_once(source, after_pages):
 def test_the_background_verify_keeps_its_pace_and_reports_no_outage_that_is_over(system, inner):
     system.add_items(range(5000))
     worker = inner(system.replica(verify={"max_keys_per_second": 20}))
-    cursors, began = fail_once(worker.context.source, after_pages=0), time.monotonic()
+    cursors, began = fail_once(worker.parts.source, after_pages=0), time.monotonic()
     worker.set("verify.interval_ms", 1)
 
     eventually(lambda: len(cursors) >= 4)
@@ -44,9 +44,9 @@ def test_a_repair_goes_on_where_an_outage_stopped_it(system, inner, monkeypatch)
     replica = system.replica()
     worker = inner(replica)
     system.source("UPDATE item SET name = 'unannounced'")
-    cursors = fail_once(worker.context.source, after_pages=2)
+    cursors = fail_once(worker.parts.source, after_pages=2)
 
-    worker.context.store.pending.order(scan=[Scan("item", "a test asks for it", 0)])
+    worker.parts.store.pending.order(scan=[Scan("item", "a test asks for it", 0)])
 
     replica.wait()
     assert replica.objects() == system.items()

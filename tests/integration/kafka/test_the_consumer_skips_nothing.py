@@ -22,16 +22,16 @@ class Reader:
     def __init__(self, cluster):
         self.cursors, self.offsets, self.errors = {}, defaultdict(list), []
         self.limit, self.seconds_per_read = 20, 0
-        self.consumer = GroupConsumer(cluster.clients, cluster.names.batcher_group, [cluster.names.batches], self)
-        self.consumer.start()
+        self.consumer = GroupConsumer(cluster.clients, cluster.names.batcher_group, [cluster.names.batches])
+        self.consumer.start(self)
 
-    def seek(self, place, offset):
-        cursor = self.cursors[place] = Cursor(place, offset)
+    def seek(self, partition, offset):
+        cursor = self.cursors[partition] = Cursor(partition, offset)
         self.offsets[cursor] = list(range(offset))
         self.consumer.seek(cursor)
 
-    def reached(self, place):
-        return self.cursors[place].offset
+    def reached(self, partition):
+        return self.cursors[partition].offset
 
     def skipped(self):
         return [cursor for cursor, read in self.offsets.items() if read != list(range(cursor.offset))]
@@ -40,11 +40,11 @@ class Reader:
         self.consumer.close(10)
         assert not self.errors
 
-    def assigned(self, place):
-        self.seek(place, 0)
+    def assigned(self, partition):
+        self.seek(partition, 0)
 
-    def revoked(self, place):
-        del self.cursors[place]
+    def revoked(self, partition):
+        del self.cursors[partition]
 
     def read(self, cursor, records, next_offset):
         self.offsets[cursor] += [record.offset() for record in records]
@@ -80,10 +80,10 @@ def test_a_partition_with_a_backlog_is_taken_over_while_another_is_idle(system, 
     with closing(Reader(cluster)) as staying:
         with closing(Reader(cluster)) as leaving:
             eventually(lambda: len(staying.cursors) == len(leaving.cursors) == 1)
-            [place] = leaving.cursors
-            fill(system, place.partition, 200)
+            [partition] = leaving.cursors
+            fill(system, partition.number, 200)
         staying.seconds_per_read = 0.2
-        eventually(lambda: place in staying.cursors and staying.reached(place) == 200)
+        eventually(lambda: partition in staying.cursors and staying.reached(partition) == 200)
     assert not staying.skipped()
 
 
@@ -95,14 +95,14 @@ def test_seeks_and_pauses_come_at_any_time(system, cluster):
         eventually(lambda: len(reader.cursors) == 2)
         reader.seconds_per_read = 0.02
         for round_ in range(6):
-            place = chance.choice(sorted(reader.cursors))
+            partition = chance.choice(sorted(reader.cursors))
             if round_ % 3 == 0:
                 reader.limit = 0
                 eventually(lambda: reader.consumer._paused)
             start = chance.randrange(400)
-            reader.seek(place, start)
+            reader.seek(partition, start)
             reader.limit = chance.choice([1, 7, 50])
-            eventually(lambda: reader.reached(place) > start)  # noqa: B023
+            eventually(lambda: reader.reached(partition) > start)  # noqa: B023
         reader.limit, reader.seconds_per_read = 100, 0
-        eventually(lambda: all(reader.reached(place) == 600 for place in reader.cursors))
+        eventually(lambda: all(reader.reached(partition) == 600 for partition in reader.cursors))
     assert not reader.skipped()

@@ -14,7 +14,7 @@ def waiting(id_, state="looking", due_at=100, **fields):
 
 def note(store, partition=0, position=4, **fields):
     checkpoint = Checkpoint(partition, position, {"topic/0": 9}, **fields)
-    store.partitions.commit(store.partitions.state(partition).fences, [], checkpoint)
+    store.partitions.commit(store.partitions.fences(), [], [checkpoint])
 
 
 def states(store, *ids):
@@ -66,7 +66,7 @@ def test_only_earlier_changes_that_are_neither_dead_nor_watched_count_as_unsettl
 
 def test_an_alarm_wakes_only_its_own_round_and_lets_a_turn_in_flight_go_on(store):
     note(store, waiting=[waiting("1", "parked", round=1), waiting("2", "parked", round=2), waiting("3", "watched")])
-    in_flight = store.partitions.state(0)
+    in_flight = store.partitions.states()[0]
 
     store.waiting.wake([RetryMessage("default", 0, "item", ["1", "2", "3", "4"], 1, 0, 50, "")], 50)
 
@@ -123,7 +123,7 @@ def test_a_scan_that_is_ordered_during_another_is_not_finished_with_it(store):
 def test_following_other_topics_moves_what_waits_and_orders_a_repair(store, topics, positions):
     record = Outbound("retry", b"key", b"value")
     note(store, 1, waiting=[waiting("1")], outbound=[record])
-    old, in_flight, last = store.replica.identity(), store.partitions.state(0), len(positions) - 1
+    old, in_flight, last = store.replica.identity(), store.partitions.states()[0], len(positions) - 1
     follow = (old, replace(old, **topics), [Scan("item", "the topics changed", 0)], lambda *_: last)
 
     store.replica.follow_topics(*follow)
@@ -134,6 +134,6 @@ def test_following_other_topics_moves_what_waits_and_orders_a_repair(store, topi
     assert list(store.pending.outbound(0, 10).values()) == [record]
     assert [due.reason for due in store.pending.due_scans(0)] == ["the topics changed"]
     with pytest.raises(Conflict):
-        store.partitions.commit(in_flight.fences, [])
+        store.partitions.commit({0: in_flight.fence}, [])
     with pytest.raises(Conflict):
         store.replica.follow_topics(*follow)

@@ -35,24 +35,26 @@ def test_a_write_needs_every_fence_to_be_as_it_was_read(store):
     later = store.partitions.commit({1: stale[1]}, [load_result({"1": "later"})])
 
     with pytest.raises(Conflict):
-        store.partitions.commit(stale, [load_result({"1": "earlier"})], Checkpoint(0, 5, {}))
+        store.partitions.commit(stale, [load_result({"1": "earlier"})], [Checkpoint(0, 5, {})])
 
     assert names_in(store) == {"1": "later"}
     assert store.partitions.fences() == stale | later
-    assert store.partitions.state(0).position == 0
+    assert store.partitions.states()[0].position == 0
 
 
 def test_a_refused_object_is_isolated_and_acknowledges_nothing(store, database_url):
     write(store, load_result({"gone": "old"}))
     Sql(database_url)(REFUSING[store.database.dialect])
-    loaded, before = load_result(numbered(100), absent=["gone"]), store.partitions.state(0)
+    loaded, before = load_result(numbered(100), absent=["gone"]), store.partitions.states()[0]
 
     with pytest.raises(BadData):
-        store.partitions.commit(before.fences, [loaded], Checkpoint(0, 5, {}, outbound=[Outbound("retry", b"k", b"v")]))
-    assert (store.partitions.state(0), names_in(store)) == (before, {"gone": "old"})
+        store.partitions.commit(
+            {0: before.fence}, [loaded], [Checkpoint(0, 5, {}, outbound=[Outbound("retry", b"k", b"v")])]
+        )
+    assert (store.partitions.states()[0], names_in(store)) == (before, {"gone": "old"})
 
-    fences, refused = store.partitions.write_apart(before.fences, loaded)
-    assert fences == store.partitions.state(0).fences
+    fences, refused = store.partitions.write_apart({0: before.fence}, loaded)
+    assert fences == {0: store.partitions.fences()[0]}
     assert refused.keys() == {"13", "77"}
     assert "unlucky" in refused["13"]
     assert names_in(store).keys() == numbered(100).keys() - refused.keys()
@@ -118,7 +120,7 @@ def test_two_workers_that_write_the_same_ids_in_opposite_orders_never_deadlock(s
                     own.partitions.commit(fences, [loaded])
                     written += 1
                 except Conflict as conflict:
-                    assert "stamp" in str(conflict), "the database reported a deadlock"
+                    assert "fence" in str(conflict), "the database reported a deadlock"
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, ["up", "down"], [1, -1]))

@@ -1,0 +1,58 @@
+"""The applier's dispatcher, which hands out the reads of all ready partitions together."""
+
+import asyncio
+from functools import partial
+
+from agents.rules.sharing import ALONE_MS, INTERVAL_MS, OVERLAP_MS, SLOW_MS, next_cycle
+from agents.runtime.dispatcher import Dispatcher
+from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
+
+
+class CycleDispatcher(Dispatcher[S]):
+    """A shared cycle that fails or is slow is taken back, and each partition goes alone for a while.
+
+    The slow cycle is not stopped. It is like a frozen worker: if it writes after its successor, the fence refuses it.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # For each read in flight: when its cycle began, and if that is shared, the timer that takes it back.
+        self._cycles: dict[Read[S], tuple[int, asyncio.Handle | None]] = {}
+        self._latest: list[Read[S]] = []
+        self._latest_at = 0
+        self._timer: asyncio.Handle | None = None
+
+    def _next_reads(self, ready: list[PartitionQueue[S]]) -> list[Read[S]]:
+        now, running = self.clock.now_ms(), any(read in self._in_flight for read in self._latest)
+        # A clock that was set back must not stop the work.
+        self._latest_at = min(self._latest_at, now)
+        not_before = self._latest_at + (OVERLAP_MS if running else INTERVAL_MS)
+        # Finding a start asks the broker, which the others need not wait for.
+        chosen = [queue for queue in ready if queue.cursor is None][:1]
+        chosen = chosen or next_cycle(ready, self.flow.workers.room, now, not_before)
+        if self._timer is not None:
+            self._timer.cancel()
+        if not chosen:
+            self._timer = self.clock.call_at(not_before, self._changed.set) if ready else None
+            return []
+        reads = [self._take(queue) for queue in chosen if self.flow.unacked.room]
+        timer = self.clock.call_at(now + SLOW_MS, partial(self._take_back, reads)) if len(reads) > 1 else None
+        self._cycles.update(dict.fromkeys(reads, (now, timer)))
+        if now >= chosen[0].alone_until:
+            self._latest, self._latest_at = reads, now
+        return reads
+
+    def _act_on(self, outcome: Outcome[S]) -> None:
+        (began, timer), now = self._cycles.pop(outcome.read), self.clock.now_ms()
+        if outcome.error is not None or now - began >= SLOW_MS:
+            self._in_flight[outcome.read][0].alone_until = now + ALONE_MS
+        if timer is not None:
+            timer.cancel()
+            # Alone, each partition shows whether the error was its own.
+            outcome = outcome if outcome.error is None else Outcome(outcome.read, run_at=0)
+        super()._act_on(outcome)
+
+    def _take_back(self, reads: list[Read[S]]) -> None:
+        for read in reads:
+            self._in_flight[read][0].alone_until = self.clock.now_ms() + ALONE_MS
+            self._act_on(Outcome(read, run_at=0))

@@ -1,0 +1,100 @@
+"""Keeps recent figures of the store and the outbox, for the heartbeat and the metrics."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from threading import Lock
+
+from db.database import Database
+from db.outbox import Outbox
+from db.store import Store
+from db.store.replica import Identity
+from schemas.clock import now_ms
+from schemas.control import Heartbeat, OutboxFigures, StoreFigures, Trouble
+from schemas.errors import BadData, Outage
+
+# Counting a million waiting changes is slow, and may take only this share of the time.
+_COUNTING_SHARE = 0.05
+_HANGING_MS = 5_000
+
+
+@dataclass
+class Sampler:
+    """Each database is None if the worker's roles do not use it."""
+
+    store: Store | None
+    source: Database | None
+    store_figures: StoreFigures | None = None
+    outbox_figures: OutboxFigures | None = None
+    # When each database was asked the small question that it has yet to answer.
+    _asked_at: dict[str, int] = field(default_factory=dict)
+    _count_after: float = 0
+    _sampling_store: Lock = field(default_factory=Lock)
+
+    def hanging(self) -> list[Trouble]:
+        """A database that has frozen is named long before its statements time out."""
+        return [
+            Trouble(f"{part}_down", f"{part}.url has not answered for {(now_ms() - since) // 1000} s", since)
+            for part, since in self._asked_at.copy().items()
+            if now_ms() - since >= _HANGING_MS
+        ]
+
+    def sample_store(self) -> None:
+        """Unless it is being asked already. Raises Outage."""
+        if self.store is None or self._sampling_store.locked():
+            return
+        with self._sampling_store:
+            with self._asking("store"):
+                identity = self.store.replica.identity()
+            if identity is not None and (started := time.monotonic()) >= self._count_after:
+                self.store_figures = read_store(self.store, identity, self.store_figures)
+                self._count_after = started + min(30, (time.monotonic() - started) / _COUNTING_SHARE)
+
+    def sample_outbox(self) -> None:
+        if self.source is not None:
+            with self._asking("source"):
+                self.outbox_figures = read_outbox(self.source)
+
+    @contextmanager
+    def _asking(self, part: str) -> Iterator[None]:
+        self._asked_at[part] = now_ms()
+        try:
+            yield
+        finally:
+            del self._asked_at[part]
+
+    def contribute(self, heartbeat: Heartbeat) -> None:
+        heartbeat.store, heartbeat.outbox = self.store_figures, self.outbox_figures
+        heartbeat.troubles = [*heartbeat.troubles, *self.hanging()]
+
+
+def read_store(store: Store, identity: Identity, before: StoreFigures | None = None) -> StoreFigures:
+    now, tally = now_ms(), store.waiting.tally()
+    looking, parked, dead = tally["looking"], tally["parked"], tally["dead"]
+    figures = StoreFigures(
+        at=now,
+        waiting=looking.count + parked.count,
+        retrying=parked.count,
+        waiting_since=min(filter(None, (looking.oldest_since, parked.oldest_since)), default=None),
+        dead=dead.count,
+        dead_since=dead.oldest_since,
+        drift=identity.drift,
+        filled=identity.filled,
+    )
+    if scans := store.pending.due_scans(now):
+        figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"
+        figures.resync_since = min(scan.due_at for scan in scans)
+    elif before and before.resync and store.pending.refresh_serials():
+        # The comparison is over, but what it found is still being refreshed.
+        figures.resync, figures.resync_since = before.resync, before.resync_since
+    return figures
+
+
+def read_outbox(source: Database) -> OutboxFigures | None:
+    """None if the source answers and the outbox cannot be read: only a relay needs that grant."""
+    try:
+        return OutboxFigures(now_ms(), *Outbox(source).backlog())
+    except (Outage, BadData):
+        source.ping()
+        return None

@@ -1,0 +1,110 @@
+"""Proves that all workers of one replica name write to one store, and that it is the store they started with."""
+
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from agents.reconcile.gaps import repair_gap
+from agents.runtime.context import Context
+from db.store import Store
+from db.store.replica import Identity
+from schemas.clock import now_ms
+from schemas.control import Claim, Heartbeat
+from schemas.errors import Outage, Refused
+from topics.cluster import Cluster
+from topics.control import Control, control_record
+from topics.producer import RecordProducer
+
+
+@dataclass
+class IdentityMonitor:
+    context: Context
+    store: Store
+    cluster: Cluster
+    control: Control
+    producer: RecordProducer
+    _identity: Identity | None = None
+    _file: int | None = None
+    _beat: int = 0
+    # For each worker that seems to write elsewhere, the beat that first said so.
+    _suspects: dict[str, int] = field(default_factory=dict)
+
+    def claim(self, identity: Identity) -> None:
+        """Take the replica's name for this store, unless live workers use it for another."""
+        while self._strangers():
+            if rival := self._rival():
+                raise self._name_in_use(rival)
+            time.sleep(0.2)
+        self._identity, self._file = identity, self._store_file()
+        self._note_beat()
+        self._send_claim(identity).result()
+
+    def contribute(self, heartbeat: Heartbeat) -> None:
+        if self._identity is not None:
+            heartbeat.replica, heartbeat.store_id = self._identity.name, self._identity.store_id
+            heartbeat.beat, heartbeat.types = self._beat, list(self.context.settings.held_types)
+
+    def check(self) -> None:
+        context, store = self.context, self.store
+        assert self._identity is not None
+        current = store.identity_of(self._identity.name) if self._store_file() == self._file else None
+        if current is None or current.store_id != self._identity.store_id:
+            raise Refused(
+                f"{store.database} was wiped or replaced while this worker ran. "
+                "Start the worker again: it fills or repairs the store from the source."
+            )
+        if store.replica.beats().get(context.worker_id, 0) < self._beat:
+            repair_gap(store, context.settings.retry_policy, "the store was restored while workers ran")
+        self._note_beat()
+        if (claim := self.control.claims().get(current.name)) is None:
+            self._send_claim(current)
+        if rival := self._rival():
+            # The claim decides between two stores. A clone has the same id, and there the older worker stays.
+            if rival.store_id != current.store_id and claim is not None:
+                yields = claim.store_id != current.store_id
+            else:
+                yields = (rival.started_at, rival.worker) < (context.started_at, context.worker_id)
+            if yields:
+                raise self._name_in_use(rival)
+
+    def leave(self) -> None:
+        if self._identity is not None:
+            with suppress(Outage):
+                self.store.replica.forget(self.context.worker_id)
+
+    def _send_claim(self, identity: Identity) -> "Future[None]":
+        claim = Claim(identity.store_id, now_ms())
+        return self.producer.send([control_record(self.cluster, "replica", identity.name, claim)])
+
+    def _note_beat(self) -> None:
+        self.store.replica.beat(self.context.worker_id, self._beat + 1, now_ms())
+        self._beat += 1
+
+    def _strangers(self) -> list[Heartbeat]:
+        """Live workers of our name whose last beat is not in our store."""
+        context, now = self.context, now_ms()
+        peers = [
+            peer
+            for peer in self.control.heartbeats().values()
+            if peer.replica == context.settings.replica.name and peer.worker != context.worker_id and peer.is_live(now)
+        ]
+        beats = self.store.replica.beats() if peers else {}
+        return [peer for peer in peers if beats.get(peer.worker, 0) < (peer.beat or 0)]
+
+    def _rival(self) -> Heartbeat | None:
+        """A stranger in two heartbeats. One proves nothing: its worker may be dead, or our store just restored."""
+        strangers = self._strangers()
+        self._suspects = {peer.worker: self._suspects.get(peer.worker, peer.beat or 0) for peer in strangers}
+        return next((peer for peer in strangers if (peer.beat or 0) > self._suspects[peer.worker]), None)
+
+    def _name_in_use(self, rival: Heartbeat) -> Refused:
+        return Refused(
+            f"replica.name {rival.replica!r} is in use by worker {rival.worker}, which writes to another store than "
+            f"{self.store.database}. Give each store a name of its own, or stop that worker first."
+        )
+
+    def _store_file(self) -> int | None:
+        """SQLite goes on writing to a file that has been deleted or replaced."""
+        path = self.store.database.path
+        return path.stat().st_ino if path and path.exists() else None

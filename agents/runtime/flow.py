@@ -1,0 +1,153 @@
+"""Flow control: how much each agent may hold, so that a backlog stays in Kafka. docs/tuning.md has the settings."""
+
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, cast
+
+import structlog
+
+from agents.rules.pace import next_read_size
+from agents.runtime.context import Context
+from agents.runtime.partition_queue import PartitionQueue
+from schemas.clock import now_ms
+from schemas.messages import Record
+from topics.budget import Budget
+from topics.consumer import Partition
+
+log = structlog.get_logger()
+
+# Decoded, a megabyte of ids takes some tens of megabytes.
+MAX_READ_BYTES = 1024 * 1024
+_WARN_EVERY_MS = 60_000
+
+
+def size_of(records: Sequence[Record]) -> int:
+    return sum(map(len, cast(Sequence[Sized], records)))
+
+
+class FlowControl:
+    """An agent's queues, and the count of what is in them. Its own limits are the retrier's."""
+
+    def __init__(self, context: Context) -> None:
+        self.queues: dict[Partition, PartitionQueue[Any]] = {}
+        # Partitions, and their records, that are with the agent.
+        self.workers = Budget(lambda: max(1, self._max_workers()))
+        self.unacked = Budget(self._max_unacked)
+        # Records that are read and not yet with the agent.
+        self.queued = Budget(self._max_queued)
+        # An equal share for each agent, so that an applier in an outage cannot starve the batcher beside it.
+        shares = len(set(context.roles) - {"relay"})
+        self.bytes = Budget(lambda: max(1, context.settings.flow.max_bytes // shares))
+        self.records_read = self.records_handled = 0
+        # Of recent records. It starts high, so that the first read is careful.
+        self.mean_record_bytes = 16_384.0
+        self._context = context
+
+    def room(self) -> int:
+        """Most records to read now."""
+        if self._max_workers() == 0 and (self.queued.used or self.unacked.used):
+            return 0
+        # A partition has one read in flight, so reading further ahead would only move the backlog into memory.
+        useful = max(0, (len(self.queues) + 1) * MAX_READ_BYTES - self.bytes.used)
+        fitting = -int(-min(self.bytes.room, useful) // self.mean_record_bytes)
+        return min(self._read_size(), self.queued.room, fitting)
+
+    def got(self, count: int) -> None:
+        """How many the last read returned."""
+
+    def admit(self, records: Sequence[Record]) -> int:
+        """Count records as they leave the consumer. Returns their size."""
+        if size := size_of(records):
+            self.mean_record_bytes = max(1, size / len(records))
+        self.queued.take(len(records))
+        self.bytes.take(size)
+        return size
+
+    def drop(self, count: int, size: int) -> None:
+        self.queued.give(count)
+        self.bytes.give(size)
+
+    def take(self, queue: PartitionQueue[Any]) -> tuple[list[Record], int]:
+        """The records for one read, and their size."""
+        count, size = len(queue.records), queue.bytes
+        if count > self.unacked.room or size > MAX_READ_BYTES:
+            count = min(self.unacked.room, max(1, count * MAX_READ_BYTES // max(size, MAX_READ_BYTES)))
+            size = size_of(queue.records[:count])
+        records, queue.records = queue.records[:count], queue.records[count:]
+        queue.bytes, queue.busy = queue.bytes - size, True
+        self.workers.take(1)
+        self.unacked.take(len(records))
+        self.queued.give(len(records))
+        return records, size
+
+    def give_back(self, queue: PartitionQueue[Any], records: list[Record], size: int, handled: int) -> None:
+        """After a read. What was not handled is first in the queue again."""
+        left = records[handled:]
+        queue.records[:0] = left
+        queue.bytes, queue.busy = queue.bytes + size_of(left), False
+        self.records_handled += handled
+        self.queued.take(len(left))
+        self.bytes.give(size - size_of(left))
+        self.unacked.give(len(records))
+        self.workers.give(1)
+
+    def _max_workers(self) -> int:
+        return self._context.settings.retry.workers
+
+    def _max_queued(self) -> int:
+        return 1000
+
+    def _max_unacked(self) -> int:
+        return 1000
+
+    def _read_size(self) -> int:
+        return 100
+
+
+class BatcherFlow(FlowControl):
+    def __init__(self, context: Context, changes_per_record: Callable[[], float]) -> None:
+        super().__init__(context)
+        self._changes_per_record = changes_per_record
+
+    def _max_workers(self) -> int:
+        return self._context.settings.batch.workers
+
+    def _max_queued(self) -> int:
+        """The setting counts changes, open windows included."""
+        changes = self._max_unacked() - sum(queue.state.objects for queue in list(self.queues.values()))
+        return -int(-changes // self._changes_per_record()) - self.unacked.used
+
+    def _max_unacked(self) -> int:
+        return self._context.settings.batch.queue_size
+
+    def _read_size(self) -> int:
+        return self._context.settings.batch.read_size
+
+
+class ApplierFlow(FlowControl):
+    _size = _first_size = _warned_at = 0
+
+    def got(self, count: int) -> None:
+        settings = self._context.settings.apply
+        self._size = next_read_size(self._read_size(), count, settings.read_min, settings.read_max)
+
+    def take(self, queue: PartitionQueue[Any]) -> tuple[list[Record], int]:
+        records, size = super().take(queue)
+        if records and not self.unacked.room and now_ms() > self._warned_at + _WARN_EVERY_MS:
+            self._warned_at, limit = now_ms(), self._max_unacked()
+            log.warning("apply.max_unacked is reached; further batches wait for the store", max_unacked=limit)
+        return records, size
+
+    def _max_workers(self) -> int:
+        return self._context.settings.apply.workers
+
+    def _max_queued(self) -> int:
+        return self._context.settings.apply.queue_size
+
+    def _max_unacked(self) -> int:
+        return self._context.settings.apply.max_unacked
+
+    def _read_size(self) -> int:
+        settings = self._context.settings.apply
+        if settings.read_size != self._first_size:
+            self._size = self._first_size = settings.read_size
+        return max(settings.read_min, min(settings.read_max, self._size))
