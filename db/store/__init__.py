@@ -10,6 +10,7 @@ from db.database import Database
 from db.settings import StoreSettings
 from db.store.definitions import Definitions
 from db.store.migrate import FORMATS, migrate, stored_format
+from db.store.notes import Notes
 from db.store.objects import Objects
 from db.store.partitions import Partitions
 from db.store.pending import PendingWork
@@ -28,6 +29,7 @@ class Store:
         self.waiting = WaitingChanges(self.database)
         self.pending = PendingWork(self.database)
         self.replica = StoreIdentity(self.database)
+        self.notes = Notes(self.database)
         self.definitions = Definitions(self.database)
         self.views = Views(self.database, settings)
         self.erasure = Erasure(self.database)

@@ -133,3 +133,11 @@ outbound = Table(
     Index("restock_outbound_part", "part", "seq"),
     sqlite_autoincrement=True,
 )
+
+notes = Table(
+    "restock_notes",
+    metadata,
+    Column("kind", Exact(32), primary_key=True),
+    Column("name", Exact(64), primary_key=True),
+    Column("value", LongText, nullable=False),
+)

@@ -1,0 +1,20 @@
+"""What a replica remembers in order to notice that it is wrong."""
+
+from alembic import op
+from sqlalchemy import Column
+
+from db.store.column_types import Exact, LongText
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    # MySQL commits each statement, so an upgrade that died half-way must be able to go on.
+    op.create_table(
+        "restock_notes",
+        Column("kind", Exact(32), primary_key=True),
+        Column("name", Exact(64), primary_key=True),
+        Column("value", LongText, nullable=False),
+        if_not_exists=True,
+    )
