@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from schemas.commits import Commit
 from schemas.messages import Op, Origin, Outbound
 
 Key = tuple[str, str]
@@ -25,6 +26,8 @@ class ExpectedChange(Struct, frozen=True, gc=False):
     watch: bool = False
     # Of the last cache message merged into it.
     offset: int = -1
+    # Logged commits that no load is known to have included.
+    commits: tuple[Commit, ...] = ()
 
 
 class Waiting(Struct, frozen=True, gc=False):

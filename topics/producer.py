@@ -20,6 +20,7 @@ class Outgoing(NamedTuple):
     value: bytes | None
     # By default, where the key puts it.
     partition: int = -1
+    headers: dict[str, str | bytes | None] | None = None
 
 
 class TooLarge(Outage):
@@ -48,8 +49,10 @@ class RecordProducer:
         try:
             with self._producing:
                 self._confirmations.add(confirmation)
-                for topic, key, value, partition in records:
-                    self._producer.produce(topic, value, key, partition, on_delivery=confirmation.delivered)
+                for topic, key, value, partition, headers in records:
+                    self._producer.produce(
+                        topic, value, key, partition, on_delivery=confirmation.delivered, headers=headers
+                    )
         except BufferError:
             confirmation.fail(self._clients.outage("the producer's queue is full"))
         except KafkaException as error:

@@ -94,6 +94,7 @@ waiting = Table(
     Column("reason", LongText, nullable=False),
     Column("lettered", Boolean, nullable=False),
     Column("code", Exact(16), nullable=False, server_default=""),
+    Column("commits", Exact(255), nullable=False, server_default=""),
     Index("restock_waiting_due", "part", "due_at"),
     Index("restock_waiting_state", "state", "part", "since"),
 )

@@ -153,12 +153,13 @@ def _to_row(partition: int, one: Waiting) -> dict[str, Any]:
         "reason": one.reason,
         "lettered": one.lettered,
         "code": one.code,
+        "commits": " ".join(one.change.commits),
     }
 
 
 def _from_row(row: Row[Any]) -> Waiting:
     # Unpacked by position, which costs a tenth of access by name.
-    type_name, object_id, _, op, version, committed, state, since, due_at, batch_offset, *rest = tuple(row)
+    type_name, object_id, _, op, version, committed, state, since, due_at, batch_offset, *rest, commits = tuple(row)
     origin = Origin(*rest[:3]) if rest[0] is not None else None
-    change = ExpectedChange(op, version, committed)
+    change = ExpectedChange(op, version, committed, commits=tuple(commits.split()))
     return Waiting(type_name, object_id, change, state, since, due_at, batch_offset, origin, *rest[3:])

@@ -58,6 +58,7 @@ class ListRecord:
     _value: bytes | None
     _offset: int
     _at: int
+    _headers: dict | None = None
 
     def __len__(self):
         return len(self._value or b"")
@@ -69,7 +70,7 @@ class ListRecord:
         return self._value
 
     def headers(self):
-        return None
+        return self._headers and list(self._headers.items())
 
     def offset(self):
         return self._offset
@@ -85,9 +86,9 @@ class ListBroker:
         self.logs, self.offsets, self.outage = defaultdict(list), {}, None
         self._clock, self._cursors = clock, {}
 
-    def append(self, topic, number, value, key=None):
+    def append(self, topic, number, value, key=None, headers=None):
         log = self.logs[Partition(topic, number)]
-        log.append(ListRecord(key, value, len(log), self._clock.now))
+        log.append(ListRecord(key, value, len(log), self._clock.now, headers))
 
     def deliver(self, dispatcher):
         for partition in dispatcher.queues:
@@ -98,8 +99,8 @@ class ListBroker:
     async def confirmed(self, records):
         if self.outage and records:
             raise self.outage
-        for topic, key, value, number in records:
-            self.append(topic, max(0, number), value, key)
+        for topic, key, value, number, headers in records:
+            self.append(topic, max(0, number), value, key, headers)
 
     def seek(self, cursor):
         self._cursors[cursor.partition] = cursor

@@ -1,7 +1,7 @@
 """What a replica remembers in order to notice that it is wrong."""
 
 from alembic import op
-from sqlalchemy import Column
+from sqlalchemy import Column, inspect
 
 from db.store.column_types import Exact, LongText
 
@@ -18,3 +18,5 @@ def upgrade() -> None:
         Column("value", LongText, nullable=False),
         if_not_exists=True,
     )
+    if all(one["name"] != "commits" for one in inspect(op.get_bind()).get_columns("restock_waiting")):
+        op.add_column("restock_waiting", Column("commits", Exact(255), nullable=False, server_default=""))
