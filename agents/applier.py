@@ -17,10 +17,10 @@ from agents.rules.plan import Applied
 from agents.runtime.context import Context
 from agents.runtime.partition_queue import RECOVERABLE, Outcome, PartitionQueue, Read
 from db.store.partitions import Partitions, PartitionState
+from schemas.batch_records import read_batch
 from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
 from schemas.messages import MORE_OF_THE_SAME, BatchMessage
-from schemas.single_object import BATCH_MESSAGE
 from topics.consumer import Partition
 
 log = structlog.get_logger()
@@ -106,7 +106,7 @@ def _decode(read: Read[LoadPace], state: PartitionState, now: int) -> Iterator[t
     """Each batch with its offset, only when the cycle asks for it."""
     for record in read.records:
         try:
-            batch = BATCH_MESSAGE.decode(record.value() or b"")
+            batch = read_batch(record)
         except Unreadable as error:
             gap = f"{read.partition.topic}[{state.number}]@{record.offset()} is unreadable: {error}"
             log.error("A batch is unreadable; repairing from the source", gap=gap)

@@ -17,6 +17,7 @@ from agents.decoding import RecordDecoder, send_letters
 from agents.rules.window import Window
 from agents.runtime.context import Context
 from agents.runtime.partition_queue import RECOVERABLE, Outcome, Read
+from schemas.batch_records import batch_headers
 from schemas.clock import Clock
 from schemas.errors import Outage
 from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
@@ -110,7 +111,8 @@ class Batcher:
                 through = read.next_offset - 1 if groups is batches[-1] else -1
                 origin = read.partition.topic, read.topic_id, read.partition.number, through
                 batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)
-                records.append(Outgoing(context.names.batches, key, BATCH_MESSAGE.encode(batch), partition))
+                value = BATCH_MESSAGE.encode(batch)
+                records.append(Outgoing(context.names.batches, key, value, partition, batch_headers(batch)))
                 sent.append(Sent(batch.id, partition, batch.size, window.announced_at, window.opened_at or 0))
         return records, sent
 

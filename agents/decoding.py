@@ -1,7 +1,7 @@
 """Decoding for the batcher: records become changes, or dead letters."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -9,13 +9,16 @@ from msgspec.structs import replace
 
 from agents.rules.letters import fit, record_letter
 from agents.settings import AgentSettings
+from db.source import Source
+from db.source.logged_tables import read_logged_tables
 from schemas.clock import now_ms
-from schemas.errors import Unreadable
-from schemas.formats import CacheDecoder, KnownChild, KnownType
+from schemas.errors import Outage, Refused, Unreadable
+from schemas.formats import CacheDecoder, KnownChild, KnownType, Router, framed_value
 from schemas.groups import as_groups
 from schemas.limits import shorten
 from schemas.messages import DeadLetter, Group, Origin, Record
 from schemas.single_object import DEAD_LETTER
+from schemas.tables import NamedTable, SourceTables
 from topics.catalogue import Catalogue
 from topics.consumer import Partition
 from topics.dead_letters import letter_record
@@ -38,11 +41,11 @@ class RecordDecoder:
     def decode(
         self, partition: Partition, topic_id: str, records: Sequence[Record]
     ) -> tuple[list[Group], list[Outgoing]]:
-        """The changes, and the records that open, rewrite or close dead letters. May block on the registry."""
+        """The changes, and the records that open, rewrite or close dead letters. May block, and raise Outage."""
         decoded = self.formats.decode_all(records)
         groups, rejected, letters = as_groups(decoded.messages, decoded.offsets), decoded.rejected, []
         for record, reason in rejected:
-            origin, value = Origin(*partition, record.offset()), record.value() or b""
+            origin, value = Origin(*partition, record.offset()), framed_value(record) or b""
             try:
                 replayed = DEAD_LETTER.decode(value)
             except Unreadable:
@@ -100,11 +103,22 @@ def known_types(settings: AgentSettings) -> dict[str, KnownType]:
     }
 
 
-def cache_decoder(settings: AgentSettings) -> CacheDecoder:
+def cache_decoder(settings: AgentSettings, source: Callable[[], Source]) -> CacheDecoder:
+    """`source` is called only when a Debezium event comes, and only if source.url is set."""
+
+    def read_catalogue(named: Collection[NamedTable]) -> SourceTables:
+        try:
+            return read_logged_tables(source().database, named)
+        except Refused as mistake:
+            # A worker that only batches has not checked the URL at its start.
+            raise Outage("source", str(mistake)) from None
+
     lookup = None
     if settings.kafka.schema_registry_url is not None:
         # The registry's client is slow to import, and few need it.
         from topics.registry import schema_lookup
 
         lookup = schema_lookup(settings.kafka.schema_registry_url)
-    return CacheDecoder(known_types(settings), lookup, settings.kafka.schema_dir)
+    types = known_types(settings)
+    router = Router(types, None if settings.source.url is None else read_catalogue)
+    return CacheDecoder(types, lookup, settings.kafka.schema_dir, router)

@@ -113,7 +113,8 @@ class Lifecycle:
             self.heartbeat.contributors.append(self._identity.contribute)
 
         if "batcher" in roles:
-            batcher = Batcher(context, RecordDecoder(cache_decoder(settings), names), cluster, producer, clock)
+            decoder = RecordDecoder(cache_decoder(settings, lambda: self.source), names)
+            batcher = Batcher(context, decoder, cluster, producer, clock)
             flow: FlowControl = BatcherFlow(context, lambda: batcher.changes_per_record)
             group = consumer(names.batcher_group, names.inputs)
             self.dispatchers["batcher"] = Dispatcher("batcher", group, flow, Window, health, clock)

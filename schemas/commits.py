@@ -1,7 +1,5 @@
 """A database's log can show a commit before a snapshot does. A change from a log therefore names its commit."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 
 Commit = str
@@ -9,6 +7,9 @@ Commit = str
 
 UNNAMED: Commit = "log"
 """A commit that nothing identifies."""
+
+# Without replication to wait for, a commit turns visible a moment after it is logged. This allows for a stall.
+MARGIN_MS = 10_000
 
 _TRANSACTION = "xid:"
 # For one object. Batches and the store have to hold them.
@@ -36,8 +37,10 @@ def transaction_of(commit: Commit) -> int | None:
     return int(number) % 2**32 if number != commit and number.isdecimal() else None
 
 
-def joined(earlier: Iterable[Commit], later: Iterable[Commit]) -> tuple[Commit, ...]:
+def joined(earlier: tuple[Commit, ...], later: tuple[Commit, ...]) -> tuple[Commit, ...]:
     """An object's rows may be written by transactions that turn visible in another order, so each one counts."""
+    if not earlier:
+        return later
     commits = tuple(dict.fromkeys((*earlier, *later)))
     if len(commits) <= MAX_COMMITS:
         return commits

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
-from schemas.messages import CacheMessage, Group, Op
+from msgspec import UNSET, UnsetType
+
+from schemas.messages import RESYNC_ID, CacheMessage, Commits, Group, Op
 
 
 class Groups:
@@ -43,8 +45,10 @@ def part_of(group: Group, keep: Sequence[bool]) -> Group:
 def as_groups(messages: Iterable[CacheMessage], offsets: Iterable[int]) -> list[Group]:
     """Each message with the offset of its record."""
     return [
-        Group(
-            message.type, message.op, message.committed, False, message.ids, message.versions, [at] * len(message.ids)
-        )
-        for message, at in zip(messages, offsets, strict=True)
+        Group(one.type, one.op, one.committed, False, one.ids, one.versions, [at] * len(one.ids), _commits(one))
+        for one, at in zip(messages, offsets, strict=True)
     ]
+
+
+def _commits(message: CacheMessage) -> Commits | UnsetType:
+    return dict.fromkeys(message.ids or [RESYNC_ID], (message.commit,)) if message.commit else UNSET

@@ -2,9 +2,16 @@
 
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+
+from schemas.commits import Commit
 
 Op = Literal["refresh", "create", "update", "delete", "resync"]
+
+Commits = dict[str, tuple[Commit, ...]]
+"""By id, for the changes that came from a database's log. A resync's are under RESYNC_ID."""
+
+RESYNC_ID = ""
 
 # The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
 MORE_OF_THE_SAME = b"more"
@@ -28,6 +35,8 @@ class CacheMessage(Struct, gc=False):
     ids: list[str] = []
     versions: list[int | None] = []
     committed: bool = False
+    # Of a change from a database's log. It is not in the Avro schema.
+    commit: Commit | UnsetType = UNSET
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -51,6 +60,8 @@ class Group(Struct):
     ids: list[str] = []
     versions: list[int | None] = []
     offsets: list[int] = []
+    # It is not in the Avro schema: see batch_records.py.
+    commits: Commits | UnsetType = UNSET
 
 
 class BatchMessage(Struct):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from agents.apply.hidden_rows import HiddenRows
 from agents.rules.pace import PAGE_BYTES, PageSize
 from agents.rules.plan import Applied, Plan, Policy
 from agents.rules.settle import LoadSummary
@@ -46,6 +47,7 @@ class ApplyCycle:
     def __init__(self, source: Source, store: Store) -> None:
         self._source = source
         self._store = store
+        self._hidden_rows = HiddenRows(source, store.objects)
         self._page_sizes: dict[str, PageSize] = defaultdict(lambda: PageSize(CYCLE_OBJECTS))
 
     def run(self, work: Sequence[PartitionWork], settings: AgentSettings, now: int) -> list[Applied]:
@@ -63,6 +65,11 @@ class ApplyCycle:
 
         # 1. Plan what each partition wants loaded: its batches, due changes and refreshes.
         plans = [self._plan(one, policy, REFRESHES_PER_CYCLE // len(work), now) for one in work]
+        # A change from a database's log counts only once its commit is visible, which must be so before the load.
+        if commits := set().union(*map(Plan.commits, plans)):
+            visibility = self._source.visibility(commits)
+            for plan in plans:
+                plan.add_visibility(visibility)
 
         # 2. Load those objects from the source. Too many for memory are written early, under the fences: they
         #    are true, and a crash only makes the next owner write them again.
@@ -72,6 +79,7 @@ class ApplyCycle:
         for loaded, size in self._load(plans, settings, fingerprints, summaries):
             # The source's spelling of an id may belong to another partition, whose fence we do not hold.
             plans[0].hand_over(refreshes_of(loaded.shape.type, list(set(loaded.aliases.values())), partitions))
+            self._hidden_rows.note(loaded, plans, summaries[loaded.shape.type], now)
             loads.append(loaded)
             if (unwritten_bytes := unwritten_bytes + size) > PAGE_BYTES:
                 fences = self._write_apart(fences, loads, summaries, timeout_ms)

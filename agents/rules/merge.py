@@ -1,5 +1,6 @@
 """Two changes to one object become one. The batcher and the applier use the same rule."""
 
+from schemas.commits import joined
 from schemas.waiting import ExpectedChange
 
 
@@ -21,7 +22,7 @@ def merge(old: ExpectedChange, new: ExpectedChange) -> ExpectedChange:
         kept = new if old.committed else old
     else:
         kept = new if _demand(new) > _demand(old) else old
-    return ExpectedChange(kept.op, kept.version, kept.committed, watch, new.offset)
+    return ExpectedChange(kept.op, kept.version, kept.committed, watch, new.offset, joined(old.commits, new.commits))
 
 
 def _demand(change: ExpectedChange) -> float:

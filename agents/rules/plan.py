@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
+from itertools import chain, repeat
 
 from msgspec import Struct
 
 from agents.rules.letters import closing, object_letter, opening, retry_records
-from agents.rules.retry import RetryPolicy, after_load, arrive, repair
+from agents.rules.retry import RetryPolicy, after_load, arrive, repair, rescans, with_visibility
 from agents.rules.settle import LoadSummary, are_all_present, is_shown
-from schemas.messages import BatchMessage, Group, Origin
+from schemas.commits import Commit, Visibility
+from schemas.messages import RESYNC_ID, BatchMessage, Commits, Group, Origin
 from schemas.waiting import Checkpoint, ExpectedChange, Key, Refresh, Scan, Waiting
 
 ByType = dict[str, dict[str, Waiting]]
@@ -86,6 +87,9 @@ class Plan:
         self._refreshes_done: list[int] = []
         self._handed_over: list[Refresh] = []
         self._scans: list[Scan] = []
+        # Types to scan for changes from a log, with the commits of those.
+        self._logged_scans: dict[str, set[Commit]] = defaultdict(set)
+        self._visibility = Visibility()
 
     @property
     def size(self) -> int:
@@ -96,6 +100,23 @@ class Plan:
         groups = (arrival.group for arrival in self._arrivals)
         looking = (one.id for one in self._stored[type_name].values() if one.origin is not None)
         return [*(id_ for group in groups if group.type == type_name for id_ in group.ids), *looking]
+
+    def expects_rows(self, type_name: str) -> bool:
+        """Whether a missing row could leave one of its changes unsettled."""
+        arrived = [arrival.group for arrival in self._arrivals if arrival.group.type == type_name]
+        changes: list[Group | ExpectedChange] = [*arrived, *(one.change for one in self._stored[type_name].values())]
+        return any(one.op in ("create", "update") and not one.committed for one in changes)
+
+    def commits(self) -> set[Commit]:
+        """Ask the source about these before the load, and give its answer to `add_visibility`."""
+        arrived = chain.from_iterable((arrival.group.commits or {}).values() for arrival in self._arrivals)
+        stored = (one.change.commits for of_type in self._stored.values() for one in of_type.values())
+        return set(chain(*arrived, *stored, *self._logged_scans.values()))
+
+    def add_visibility(self, visibility: Visibility) -> None:
+        self._visibility = visibility
+        for type_name, commits in self._logged_scans.items():
+            self._scans += rescans(type_name, commits, visibility, self._now, self._policy.retry_policy)
 
     def add_batch(self, offset: int, batch: BatchMessage, partitions: int) -> None:
         if offset > self.position:
@@ -114,6 +135,7 @@ class Plan:
                 continue
             if group.op == "resync":
                 self._order(group.type, "a resync was announced", group.committed and not self._policy.may_lag)
+                self._logged_scans[group.type].update((group.commits or {}).get(RESYNC_ID, ()))
             elif batch.partitions != partitions:
                 # Its objects belong to other partitions now, and our fence would not protect them.
                 self._order(group.type, "a batch was placed by another partition count")
@@ -163,6 +185,8 @@ class Plan:
         for type_name, of_type in changes.items():
             wanted = self.wanted.get(type_name, {})
             for object_id, one in of_type.items():
+                if one.change.commits:
+                    one = with_visibility(one, self._visibility, self._now, policy.retry_policy)
                 left = one if type_name in policy.delays_ms else None
                 if object_id in wanted:
                     left = after_load(one, summaries[type_name], self._now, policy.retry_policy)
@@ -204,11 +228,13 @@ class Plan:
         if delay_ms or (summary and summary.paused):
             summary = None
         watch = group.watch or policy.may_lag
-        for object_id, version, offset, shown in _not_done(group, changes, summary, watch):
-            change = ExpectedChange(group.op, version, group.committed, group.watch, offset)
+        unseen = _unseen(group, self._visibility)
+        for object_id, version, offset, shown in _not_done(group, changes, summary, watch, unseen):
+            commits = unseen.get(object_id, ())
+            change = ExpectedChange(group.op, version, group.committed, group.watch, offset, commits)
             if offset <= arrival.seen_through:
                 # Sent twice: it may have been overtaken since, so it must not wait. Watching is free of that risk.
-                change, shown = ExpectedChange(watch=watch or not shown), summary is not None
+                change, shown = ExpectedChange(watch=watch or not shown, commits=commits), summary is not None
             changes[object_id] = arrive(
                 changes.get(object_id),
                 group.type,
@@ -216,7 +242,7 @@ class Plan:
                 change,
                 origin=Origin(batch.origin_topic, batch.origin_partition, offset),
                 batch_offset=arrival.batch_offset,
-                shown=shown,
+                shown=shown and self._visibility.pending.isdisjoint(commits),
                 may_lag=policy.may_lag,
                 delay_ms=delay_ms,
                 now=self._now,
@@ -227,8 +253,19 @@ class Plan:
         self._scans += repair(type_name, reason, self._now, self._policy.retry_policy, committed)
 
 
+def _unseen(group: Group, visibility: Visibility) -> Commits:
+    """The commits that the load may not include. There are seldom any."""
+    if not group.commits or not (visibility.pending or visibility.unknown):
+        return {}
+    return {
+        object_id: left
+        for object_id, commits in group.commits.items()
+        if (left := tuple(one for one in commits if one in visibility.pending or one in visibility.unknown))
+    }
+
+
 def _not_done(
-    group: Group, changes: Mapping[str, Waiting], summary: LoadSummary | None, watch: bool
+    group: Group, changes: Mapping[str, Waiting], summary: LoadSummary | None, watch: bool, unseen: Commits
 ) -> Iterator[tuple[str, int | None, int, bool]]:
     """The changes that leave a trace. Most are shown by the load and have no past, and cost only this test."""
     op, committed = group.op, group.committed
@@ -237,12 +274,12 @@ def _not_done(
         yield from ((*member, False) for member in members)
         return
     present, failed = summary.present, summary.failed
-    if not (watch or changes or failed):
+    if not (watch or changes or failed or unseen):
         if committed or op == "refresh":
             return
         if op != "delete" and are_all_present(group.ids, group.versions, present):
             return
     for object_id, version, offset in members:
         shown = is_shown(op, version, committed, object_id, present)
-        if watch or not shown or object_id in changes or object_id in failed:
+        if watch or not shown or object_id in changes or object_id in failed or object_id in unseen:
             yield object_id, version, offset, shown

@@ -1,10 +1,13 @@
 """The life of a waiting change: loads, rounds, and a dead letter or a watch."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from agents.rules.merge import merge
 from agents.rules.settle import LoadSummary, is_shown, why_not_shown
+from schemas.commits import MARGIN_MS, Commit, Visibility
 from schemas.limits import shorten
 from schemas.messages import Origin
 from schemas.waiting import ExpectedChange, Scan, Waiting
@@ -60,6 +63,14 @@ def arrive(
     return one
 
 
+def with_visibility(one: Waiting, visibility: Visibility, now: int, policy: RetryPolicy) -> Waiting:
+    """Leave the commits that it must wait for, and watch for those that the source cannot tell."""
+    commits = one.change.commits
+    if not visibility.unknown.isdisjoint(commits):
+        one = replace(one, watch_until=max(one.watch_until, now + _unknown_for_ms(visibility, policy)))
+    return replace(one, change=replace(one.change, commits=tuple(filter(visibility.pending.__contains__, commits))))
+
+
 def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy) -> Waiting | None:
     """What is left of a change after a load of its object. None if nothing is."""
     due = one.due_at is not None and one.due_at <= now
@@ -74,11 +85,16 @@ def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy
         one = replace(one, reason=shorten(failure), code="failed")
         return _end_round(one, now, policy) if due or one.state in ("looking", "watched") else one
     change = one.change
-    if is_shown(change.op, change.version, change.committed, one.id, summary.present):
+    if not change.commits and is_shown(change.op, change.version, change.committed, one.id, summary.present):
         return _watch(one, due, now, policy)
+    if not change.commits and summary.filtered and one.id not in summary.present:
+        # The row may be hidden for good, or not have committed. That it has just gone speaks for the first.
+        gone = change.op == "update" and one.id in summary.removed
+        if gone or (due and one.looks + 1 >= policy.loads):
+            return _watch(replace(one, watch_until=now + policy.total_ms), due, now, policy)
     if not due:
         return one
-    one = replace(one, reason=why_not_shown(change.op, change.version, one.id, summary.present), code="not_shown")
+    one = replace(one, reason=why_not_shown(change, one.id, summary.present), code="not_shown")
     if one.looks + 1 >= policy.loads:
         return _end_round(one, now, policy)
     return replace(one, state="looking", looks=one.looks + 1, due_at=now + policy.load_interval_ms)
@@ -92,6 +108,26 @@ def repair(type_name: str, reason: str, now: int, policy: RetryPolicy, committed
     step = policy.round_interval_ms
     later = -(-(now + policy.total_ms) // step) * step
     return [Scan(type_name, reason, now), Scan(type_name, f"second scan after: {reason}", later, "second")]
+
+
+def rescans(
+    type_name: str, commits: Collection[Commit], visibility: Visibility, now: int, policy: RetryPolicy
+) -> list[Scan]:
+    """For a resync whose scan may come before its commits are visible: soon, and once they have had all their time."""
+    if not visibility.pending.isdisjoint(commits):
+        longest = policy.total_ms
+    elif not visibility.unknown.isdisjoint(commits):
+        longest = _unknown_for_ms(visibility, policy)
+    else:
+        return []
+    # Rounded up, so that a burst of orders shares its scans.
+    step = min(MARGIN_MS, policy.total_ms) or 1
+    times = sorted({-(-(now + after) // step) * step for after in (step, longest)})
+    return [Scan(type_name, "a resync came before its commit was visible", at, "second") for at in times]
+
+
+def _unknown_for_ms(visibility: Visibility, policy: RetryPolicy) -> int:
+    return min(visibility.unknown_for_ms or policy.total_ms, policy.total_ms)
 
 
 def _end_round(one: Waiting, now: int, policy: RetryPolicy) -> Waiting:

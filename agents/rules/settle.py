@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from schemas.messages import Op
 from schemas.objects import LoadResult
+from schemas.waiting import ExpectedChange
 
 
 class LoadSummary:
@@ -15,6 +16,9 @@ class LoadSummary:
         self.present: dict[str, int | None] = {}
         self.failed: dict[str, str] = {}
         self.loose_key = False
+        # A WHERE may hide rows of the type. If so, the missing objects that the store held until this cycle.
+        self.filtered = False
+        self.removed: set[str] = set()
         # Why the whole type could not be read.
         self.paused: str | None = None
 
@@ -46,7 +50,13 @@ def are_all_present(ids: Sequence[str], versions: Sequence[Any], present: Mappin
         return False
 
 
-def why_not_shown(op: Op, version: int | None, object_id: str, present: Mapping[str, int | None]) -> str:
+def why_not_shown(change: ExpectedChange, object_id: str, present: Mapping[str, int | None]) -> str:
+    op, version = change.op, change.version
+    if change.commits:
+        return (
+            f"its transaction ({change.commits[0]}) is in the log, but is not visible in the source: "
+            "the commit waits for a synchronous standby, or the source is a standby that lags"
+        )
     if op == "delete":
         return "the row never went away: its delete was rolled back, or has not committed"
     if object_id not in present:

@@ -4,15 +4,16 @@ It keeps changes as columns, one group for each kind, so that an object that cha
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
 from agents.rules.merge import merge
+from schemas.commits import MAX_COMMIT_CHARS, MAX_COMMITS, joined
 from schemas.groups import Groups, part_of
 from schemas.limits import MAX_RECORD_BYTES
-from schemas.messages import Group
+from schemas.messages import RESYNC_ID, Commits, Group
 from schemas.waiting import ExpectedChange
 
 Placement = Callable[[str, Sequence[str]], list[int]]
@@ -21,6 +22,7 @@ Placement = Callable[[str, Sequence[str]], list[int]]
 # Long ids must not make a batch too large for its topic. An escaped character takes up to six bytes.
 _BYTES_PER_CHAR = 6
 _BYTES_PER_CHANGE = 50
+_BYTES_FOR_COMMITS = MAX_COMMITS * (MAX_COMMIT_CHARS + 3)
 _MAX_BATCH_BYTES = MAX_RECORD_BYTES * 9 // 10
 # Changes for each object, past which a backlog is one of hot objects.
 _REPEATING = 1.2
@@ -40,6 +42,8 @@ class Window:
         self.changes = self.objects = 0
         self._groups = Groups()
         self._ids: dict[str, set[str]] = defaultdict(set)
+        # By type. They stay apart from the groups, since every one counts however its change is merged.
+        self._commits: dict[str, Commits] = defaultdict(dict)
 
     @property
     def repeats(self) -> bool:
@@ -53,6 +57,9 @@ class Window:
             self.changes += len(group.ids)
             self._ids[group.type].update(group.ids)
             self._groups.add(group)
+            if group.commits:
+                own = self._commits[group.type]
+                own.update((one, joined(own.get(one, ()), commits)) for one, commits in group.commits.items())
         self.objects = sum(map(len, self._ids.values()))
         # One hot object in a long window must not pile up.
         if self._groups.changes > 4 * self.objects + 10_000:
@@ -77,7 +84,7 @@ class Window:
                 continue
             for partition in set(partitions):
                 placed[partition].append(part_of(group, list(map(partition.__eq__, partitions))))
-        return {partition: list(_cut(groups, max_size)) for partition, groups in placed.items()}
+        return {partition: list(_cut(groups, max_size, self._commits)) for partition, groups in placed.items()}
 
     def _merge(self) -> None:
         """Leave one change for each object."""
@@ -134,9 +141,10 @@ def _merged_in_order(groups: list[Group], ids: set[str]) -> dict[str, ExpectedCh
     return merged
 
 
-def _cut(groups: list[Group], max_size: int) -> Iterator[list[Group]]:
+def _cut(groups: list[Group], max_size: int, commits: Mapping[str, Commits]) -> Iterator[list[Group]]:
     longest = max(max(map(len, group.ids), default=0) for group in groups)
-    size = min(max_size, _MAX_BATCH_BYTES // (longest * _BYTES_PER_CHAR + _BYTES_PER_CHANGE))
+    each = longest * _BYTES_PER_CHAR + _BYTES_PER_CHANGE
+    size = min(max_size, _MAX_BATCH_BYTES // (2 * each + _BYTES_FOR_COMMITS if commits else each))
     batch: list[Group] = []
     room = size
     for group in groups:
@@ -148,5 +156,7 @@ def _cut(groups: list[Group], max_size: int) -> Iterator[list[Group]]:
             part = slice(start, start + room)
             columns = group.ids[part], group.versions[part], group.offsets[part]
             batch.append(Group(group.type, group.op, group.committed, group.watch, *columns))
+            if of_type := commits.get(group.type):
+                batch[-1].commits = {one: of_type[one] for one in columns[0] or [RESYNC_ID] if one in of_type}
             start, room = part.stop, room - len(columns[0])
     yield batch

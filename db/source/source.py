@@ -1,7 +1,7 @@
 """The source database, as objects."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
 from typing import TypeVar
@@ -13,6 +13,7 @@ from db.failures import DRIVER_ERRORS, statement_fault
 from db.settings import SourceSettings, TypeSettings
 from db.source import keys
 from db.source.cursors import read_cursor, write_cursor
+from db.source.filters import is_filtered
 from db.source.layout import Mismatch, read_layout, shape_of
 from db.source.mysql import MysqlSession
 from db.source.postgresql import PostgresqlSession
@@ -20,6 +21,8 @@ from db.source.reader import Reader, keep
 from db.source.references import contradicted_children
 from db.source.session import Session
 from db.source.sqlite import SqliteSession
+from db.source.visibility import read_visibility
+from schemas.commits import Commit, Visibility
 from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
 from schemas.limits import shorten
 from schemas.objects import LoadResult, Page, Shape
@@ -105,6 +108,13 @@ class Source:
         with self.database.connect() as connection:
             found = contradicted_children(connection, self._types[type_name], key)
         return [f"types.{type_name}: {warning}" for warning in found]
+
+    def visibility(self, commits: Collection[Commit]) -> Visibility:
+        """Which of these a load that begins afterwards may not include."""
+        return read_visibility(self.database, commits)
+
+    def is_filtered(self, type_name: str) -> bool:
+        return is_filtered(self.database, self._types[type_name])
 
     def tables(self) -> list[TableInfo]:
         with self._session(None) as session:

@@ -11,9 +11,10 @@ from agents.decoding import cache_decoder
 from pipeline.operations import dead_letters, live_settings
 from pipeline.operations.connections import Connections
 from pipeline.process.terminal import warn
+from schemas.batch_records import read_batch
 from schemas.errors import Refused, Unreadable
 from schemas.messages import Record
-from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER, RETRY_MESSAGE
+from schemas.single_object import DEAD_LETTER, RETRY_MESSAGE
 from topics.tail import Tail
 
 QUEUES = ("cache-messages", "batches", "retry", "dead-letters")
@@ -101,10 +102,10 @@ def _reader_of(connections: Connections, queue: str, replica: str) -> tuple[str,
         raise Refused(f"There is no queue {queue!r}. Choose from: {', '.join([*QUEUES, *extra])}.")
     names = connections.cluster.names
     if queue == "batches":
-        return names.batches, names.applier_group(replica), lambda record: BATCH_MESSAGE.decode(record.value() or b"")
+        return names.batches, names.applier_group(replica), read_batch
     if queue == "retry":
         return names.retry, names.retrier_group(replica), lambda record: RETRY_MESSAGE.decode(record.value() or b"")
-    decoder = cache_decoder(connections.settings)
+    decoder = cache_decoder(connections.settings, lambda: connections.source)
 
     def changes(record: Record) -> object:
         decoded = decoder.decode_all([record])

@@ -1,10 +1,12 @@
-"""Debezium's JSON change events. Only the table, the operation and the keys are used."""
+"""Debezium's JSON change events. Only the table, the operation, the keys and the transaction are used."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from schemas.commits import UNNAMED, Commit, of_transaction
 from schemas.errors import Unreadable
 from schemas.formats.checks import MAX_VERSION, MIN_VERSION, normalise
 from schemas.formats.debezium_keys import PLACEHOLDERS, Row, read_schema
@@ -15,6 +17,7 @@ from schemas.messages import CacheMessage, Op
 
 _OPS: dict[str, Op] = {"c": "create", "r": "refresh", "u": "update", "d": "delete", "t": "resync"}
 _LOGICAL_MESSAGE = "m"
+_SNAPSHOT = "r"
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -22,6 +25,9 @@ class _Source(Struct):
     table: str | None = None
     schema: str | None = None
     db: str | None = None
+    connector: Any = None
+    # Other connectors than PostgreSQL's have other kinds of id, or none.
+    transaction: Any = msgspec.field(name="txId", default=None)
 
 
 class _Event(Struct):
@@ -104,6 +110,10 @@ class DebeziumReader:
             raise
         if route.outage and not event.source.schema and any(map(_may_be_unsigned, messages)):
             route.require_catalogue()
+        # A snapshot's rows were read with a query, so they are visible.
+        if event.op != _SNAPSHOT:
+            for message in messages:
+                message.commit = _commit(event.source)
         return messages
 
     def _messages(self, targets: Sequence[Target], event: _Event, schema: bytes, key: Row | None) -> list[CacheMessage]:
@@ -123,6 +133,11 @@ class DebeziumReader:
                 if target.certain or not claimed:
                     raise
         return messages
+
+
+def _commit(source: _Source) -> Commit:
+    named = type(source.transaction) is int and source.connector in ("postgresql", None)
+    return of_transaction(source.transaction) if named else UNNAMED
 
 
 def _typed(row: Row, target: Target) -> Row:

@@ -66,8 +66,8 @@ def confluent(schema_id, body):
     return b"\0" + schema_id.to_bytes(4) + body
 
 
-def event(op, table, before=None, after=None, schema="public"):
-    source = {"connector": "postgresql", "db": "shop", "schema": schema, "table": table}
+def event(op, table, before=None, after=None, schema="public", **position):
+    source = {"connector": "postgresql", "db": "shop", "schema": schema, "table": table, **position}
     return {"before": before, "after": after, "source": source, "op": op, "ts_ms": 1}
 
 

@@ -5,10 +5,13 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
+from msgspec import UNSET
+
 from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.rules.window import Window
 from agents.settings import AgentSettings
 from db.store.tables import metadata
+from schemas.commits import UNNAMED, Visibility
 from schemas.errors import Conflict
 from schemas.groups import as_groups
 from schemas.messages import BatchMessage, CacheMessage
@@ -24,6 +27,7 @@ class ModelSource:
 
     def __init__(self, clock, lag_ms):
         self.history = defaultdict(lambda: [(-lag_ms, None)])
+        self.filtered, self.invisible, self.unknown_for_ms = False, set(), None
         self._clock, self._lag_ms = clock, lag_ms
 
     def commit(self, id_, version):
@@ -34,6 +38,13 @@ class ModelSource:
 
     def shape(self, _type):
         return SHAPE
+
+    def is_filtered(self, _type):
+        return self.filtered
+
+    def visibility(self, commits):
+        unknown = frozenset(commits) & {UNNAMED}
+        return Visibility(frozenset(commits) & self.invisible, unknown, self.unknown_for_ms)
 
     def load(self, _type, ids):
         horizon = self._clock() - self._lag_ms
@@ -72,8 +83,8 @@ class World:
         self._cycle = ApplyCycle(self.source, store)
         self._reached = defaultdict(int)
 
-    def announce(self, id_, op, version=None, committed=False):
-        self.cache_messages.append(CacheMessage("item", op, [id_], [version], committed))
+    def announce(self, id_, op, version=None, committed=False, commit=UNSET):
+        self.cache_messages.append(CacheMessage("item", op, [id_], [version], committed, commit))
 
     def close_window(self, count=None):
         """The batches of the next `count` cache messages, unsent, and the offset to commit once they are sent."""

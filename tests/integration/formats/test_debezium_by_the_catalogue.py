@@ -90,14 +90,15 @@ def test_a_namesake_reaches_only_its_own_types_on_mariadb(new_database, decoder_
     assert reached(decoder, in_database("/not_on_this_server", event("d", "item"))) == [("item", "1")]
 
 
-def test_only_an_unsigned_key_that_comes_as_a_negative_number_is_turned_back(mariadb_url, decoder_on):
-    sql = Sql(mariadb_url)
+@pytest.mark.parametrize("dialect", ["mariadb", pytest.param("mysql", marks=pytest.mark.long)])
+def test_only_an_unsigned_key_that_comes_as_a_negative_number_is_turned_back(dialect, new_database, decoder_on):
+    sql = Sql(url := new_database(dialect))
     sql("CREATE TABLE big (id BIGINT UNSIGNED, signed BIGINT, PRIMARY KEY (id, signed))")
     sql("CREATE TABLE line (id BIGINT PRIMARY KEY, Big BIGINT UNSIGNED, signed BIGINT)")
-    decoder = decoder_on(mariadb_url, big=KnownType("big", children=(KnownChild("line", None, ("Big", "signed")),)))
+    decoder = decoder_on(url, big=KnownType("big", children=(KnownChild("line", None, ("Big", "signed")),)))
     key, expected = {"id": -1, "signed": -1}, [("big", f'["{2**64 - 1}","-1"]')]
 
-    assert reached(decoder, in_database(mariadb_url, event("d", "big")), key) == expected
-    assert reached(decoder, None, key, topic=f"shop.{mariadb_url.rpartition('/')[2]}.big") == expected
+    assert reached(decoder, in_database(url, event("d", "big")), key) == expected
+    assert reached(decoder, None, key, topic=f"shop.{url.rpartition('/')[2]}.big") == expected
     line = event("c", "line", after={"id": -1, "Big": -1, "signed": -1})
-    assert reached(decoder, in_database(mariadb_url, line), {"id": -1}) == expected
+    assert reached(decoder, in_database(url, line), {"id": -1}) == expected

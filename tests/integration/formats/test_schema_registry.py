@@ -142,3 +142,25 @@ def test_a_worker_waits_for_its_registry_and_reads_the_schemas_in_its_folder(sys
 
     assert_catches_up(system, replica)
     assert_no_attempt_was_spent(system)
+
+
+def test_an_impossible_id_is_one_letter_and_a_frame_in_a_header_survives_a_replay(system, registry):
+    replica = system.replica(kafka={"schema_registry_url": f"http://me:hunter2%2F,:@127.0.0.1:{registry.server_port}"})
+    replica.start()
+    system.add_items([1, 2])
+    first, second = (avro_body(SCHEMA, {"type": "item", "ids": [id_]}) for id_ in "12")
+    by_guid = b"\1" + GUID.bytes
+
+    registry.broken[str(GUID)] = 404
+    system.produce(("item:1", confluent(2**31, first)))
+    system.produce(("item:1", first), headers={"__value_schema_id": confluent(7, b"")})
+    system.produce((b"\2k", second), headers={"__value_schema_id": by_guid, "__key_schema_id": by_guid})
+    replica.wait()
+    assert list(replica.objects()) == ["1"]
+    assert len(system.records("dead-letters")) == 2
+
+    registry.broken.clear()
+    replica.run("dlq", "replay", "--all")
+    replica.wait()
+    assert replica.objects() == system.items()
+    assert [record.value() for record in system.records("dead-letters")].count(None) == 1
