@@ -3,7 +3,7 @@
 import msgspec
 
 from schemas.errors import Unreadable
-from schemas.messages import BatchMessage, Commits, Record
+from schemas.messages import BatchMessage, Commits, Record, header
 from schemas.single_object import BATCH_MESSAGE
 
 _COMMITS_HEADER = "restock.commits"
@@ -18,9 +18,9 @@ def batch_headers(batch: BatchMessage) -> dict[str, str | bytes | None] | None:
 def read_batch(record: Record) -> BatchMessage:
     """Raises Unreadable."""
     batch = BATCH_MESSAGE.decode(record.value() or b"")
-    if header := dict(record.headers() or ()).get(_COMMITS_HEADER):
+    if given := header(record, _COMMITS_HEADER):
         try:
-            for group, commits in zip(batch.groups, _decode_commits(header), strict=True):
+            for group, commits in zip(batch.groups, _decode_commits(given), strict=True):
                 group.commits = commits or msgspec.UNSET
         except ValueError as error:
             raise Unreadable(f"a damaged {_COMMITS_HEADER} header: {error}") from None

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 Commit = str
-"""Only the source interprets one, and it takes a form that it does not know as UNNAMED."""
+"""A form that the source does not know counts as UNNAMED, so there is room for others."""
 
 UNNAMED: Commit = "log"
 """A commit that nothing identifies."""
@@ -11,7 +11,11 @@ UNNAMED: Commit = "log"
 # Without replication to wait for, a commit turns visible a moment after it is logged. This allows for a stall.
 MARGIN_MS = 10_000
 
+# The clocks of a record's producer and of a worker may differ by so much.
+_SKEW_MS = 60_000
+
 _TRANSACTION = "xid:"
+_LOGGED_BY = "log:"
 # For one object. Batches and the store have to hold them.
 MAX_COMMITS = 8
 MAX_COMMIT_CHARS = 16
@@ -26,6 +30,19 @@ class Visibility(Struct, frozen=True):
     # How long one of those can stay invisible. None if the source sets no bound.
     unknown_for_ms: int | None = None
 
+    def at(self, now: int) -> "Visibility":
+        """Without the unknown commits that have had their time, so that a backlog needs no watching."""
+        if self.unknown_for_ms is None:
+            return self
+        since = (now - self.unknown_for_ms - _SKEW_MS) // 1000
+        recent = (one for one in self.unknown if (_number(one, _LOGGED_BY) or since) >= since)
+        return Visibility(self.pending, frozenset(recent), self.unknown_for_ms)
+
+
+def logged_by(time_ms: int) -> Commit:
+    """A commit of which we know only that it was in the log by then."""
+    return f"{_LOGGED_BY}{time_ms // 1000}" if 0 < time_ms < 10**14 else UNNAMED
+
 
 def of_transaction(transaction_id: int) -> Commit:
     """PostgreSQL's log has only the low 32 bits of an id, though some readers add the rest."""
@@ -33,8 +50,13 @@ def of_transaction(transaction_id: int) -> Commit:
 
 
 def transaction_of(commit: Commit) -> int | None:
-    number = commit.removeprefix(_TRANSACTION)
-    return int(number) % 2**32 if number != commit and number.isdecimal() else None
+    number = _number(commit, _TRANSACTION)
+    return None if number is None else number % 2**32
+
+
+def _number(commit: Commit, prefix: str) -> int | None:
+    digits = commit.removeprefix(prefix)
+    return int(digits) if digits != commit and digits.isdecimal() else None
 
 
 def joined(earlier: tuple[Commit, ...], later: tuple[Commit, ...]) -> tuple[Commit, ...]:

@@ -25,8 +25,20 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
     def value(self) -> bytes | None: ...
     def headers(self) -> list[tuple[str, bytes | None]] | None: ...
+    def set_headers(self, headers: list[tuple[str, bytes | None]]) -> None: ...
     def offset(self) -> int: ...
     def timestamp(self) -> tuple[int, int]: ...
+
+
+def header(record: Record, name: str) -> bytes | None:
+    """The last one of that name."""
+    try:
+        headers = record.headers()
+    except SystemError:
+        # A name is not UTF-8. confluent-kafka has kept a half-built list, which is not safe to touch.
+        record.set_headers([])
+        return None
+    return dict(headers).get(name) if headers else None
 
 
 class CacheMessage(Struct, gc=False):

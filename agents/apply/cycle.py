@@ -67,7 +67,7 @@ class ApplyCycle:
         plans = [self._plan(one, policy, REFRESHES_PER_CYCLE // len(work), now) for one in work]
         # A change from a database's log counts only once its commit is visible, which must be so before the load.
         if commits := set().union(*map(Plan.commits, plans)):
-            visibility = self._source.visibility(commits)
+            visibility = self._source.visibility(commits).at(now)
             for plan in plans:
                 plan.add_visibility(visibility)
 

@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 
 from schemas.errors import Unreadable
-from schemas.messages import CacheMessage, Record
+from schemas.messages import CacheMessage, Record, header
 from schemas.single_object import HEADER_BYTES, Codec
 
 SchemaId = int | UUID
@@ -25,11 +25,10 @@ _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def framed_value(record: Record) -> bytes | None:
     """The value, behind the frame that a header holds for it. So it stands alone, also in a dead letter."""
     value = record.value()
-    if value is None or not (headers := record.headers()):
+    if value is None or not (frame := header(record, _FRAME_HEADER)):
         return value
-    frame = dict(headers).get(_FRAME_HEADER)
     # The serializer for JSON Schema sets the header too, and JSON needs no schema.
-    if not frame or len(frame) != _FRAME_BYTES.get(frame[:1]) or value.startswith(frame) or _is_json_object(value):
+    if len(frame) != _FRAME_BYTES.get(frame[:1]) or value.startswith(frame) or _is_json_object(value):
         return value
     return frame + value
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from schemas.commits import UNNAMED, logged_by
 from schemas.errors import Unreadable
 from schemas.formats import plain_json
 from schemas.formats.avro_framings import CONFLUENT_MAGICS, AvroReader, SchemaLookup, framed_value
@@ -74,6 +75,9 @@ class CacheDecoder:
             except Unreadable as error:
                 decoded.rejected.append((record, shorten(str(error))))
             else:
+                for message in found:
+                    if message.commit == UNNAMED:
+                        message.commit = logged_by(record.timestamp()[1])
                 decoded.messages += found
                 decoded.offsets += [record.offset()] * len(found)
         return decoded

@@ -11,7 +11,7 @@ from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.rules.window import Window
 from agents.settings import AgentSettings
 from db.store.tables import metadata
-from schemas.commits import UNNAMED, Visibility
+from schemas.commits import Visibility, transaction_of
 from schemas.errors import Conflict
 from schemas.groups import as_groups
 from schemas.messages import BatchMessage, CacheMessage
@@ -43,7 +43,7 @@ class ModelSource:
         return self.filtered
 
     def visibility(self, commits):
-        unknown = frozenset(commits) & {UNNAMED}
+        unknown = frozenset(one for one in commits if transaction_of(one) is None)
         return Visibility(frozenset(commits) & self.invisible, unknown, self.unknown_for_ms)
 
     def load(self, _type, ids):

@@ -7,8 +7,8 @@ SHOWN = "SELECT * FROM item WHERE name <> 'deleted'"
 
 @pytest.mark.parametrize(
     ("dialect", "rows"),
-    [("postgresql", {"query": SHOWN}), ("postgresql", {"table": "shown"}), ("mariadb", {"table": "shown"})],
-    ids=["query", "view", "view on MariaDB"],
+    [("sqlite", {"query": SHOWN}), *((dialect, {"table": "shown"}) for dialect in ("sqlite", "postgresql", "mariadb"))],
+    ids=["query", "view on SQLite", "view on PostgreSQL", "view on MariaDB"],
 )
 def test_a_soft_delete_needs_no_letter_and_an_early_change_still_arrives(new_system, dialect, rows):
     system = new_system(dialect)

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -82,6 +83,13 @@ def test_the_frame_may_be_in_a_header(frame):
 def test_json_needs_no_registry_whatever_its_header_says(frame):
     found = messages({"type": "track", "id": 1}, headers=[("__value_schema_id", frame)])
     assert found == [CacheMessage("track", "refresh", ["1"])]
+
+
+def test_a_header_whose_name_is_not_utf8_stops_nothing():
+    # confluent-kafka cannot write such a name. It raises this for one that another client wrote.
+    damaged = Mock(wraps=record({"type": "track", "id": 1}), **{"headers.side_effect": SystemError})
+    assert DECODER.decode_all([damaged]).messages == [CacheMessage("track", "refresh", ["1"])]
+    damaged.set_headers.assert_called_once_with([])
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ from confluent_kafka import Message
 
 from agents.rules.window import Window
 from schemas.batch_records import batch_headers, read_batch
-from schemas.commits import MAX_COMMITS, UNNAMED, of_transaction
+from schemas.commits import MAX_COMMITS, UNNAMED, logged_by, of_transaction
 from schemas.errors import Unreadable
 from schemas.groups import as_groups
 from schemas.limits import MAX_ID_CHARS, MAX_RECORD_BYTES
 from schemas.messages import BatchMessage, CacheMessage
 from schemas.single_object import BATCH_MESSAGE
-from tests.support.samples import event, messages
+from tests.support.samples import DECODER, as_bytes, event, messages
 from tests.unit.world import World
 
 FIRST, SECOND = of_transaction(1001), of_transaction(1002)
@@ -104,6 +104,21 @@ def test_with_nothing_to_compare_the_object_is_watched_for_as_long_as_the_source
     world.source.commit("1", 1)
     world.run(1)
     assert (states(world), world.different(), world.ever_lettered) == ({}, set(), set())
+
+
+@pytest.mark.parametrize(
+    ("age_ms", "bound_ms", "watched"), [(0, 500, True), (60_000, 500, True), (62_000, 500, False), (62_000, None, True)]
+)
+def test_an_event_from_a_backlog_has_had_its_time_and_needs_no_watch(world, age_ms, bound_ms, watched):
+    sent_at = 1_800_000_000_000
+    sent = Message(key=b'{"id":1}', value=as_bytes(event("u", "Track")), timestamp=(1, sent_at))
+    [message] = DECODER.decode_all([sent]).messages
+    assert message.commit == logged_by(sent_at) != UNNAMED
+
+    world.now, world.source.unknown_for_ms = sent_at + age_ms, bound_ms
+    log(world, "1", message.commit)
+    world.flow()
+    assert bool(states(world)) == watched
 
 
 def test_an_object_is_watched_for_the_commits_that_it_has_no_room_for(world):
