@@ -2,6 +2,7 @@
 
 from tests.support.servers.addresses import DatabaseAddress, KafkaAddress
 from tests.support.servers.kafka import Kafka
+from tests.support.servers.kafka_cluster import KafkaCluster
 from tests.support.servers.mariadb import MariaDB
 from tests.support.servers.maven import classpath
 from tests.support.servers.mysql import MySQL
@@ -14,6 +15,7 @@ __all__ = [
     "DatabaseAddress",
     "Kafka",
     "KafkaAddress",
+    "KafkaCluster",
     "MariaDB",
     "MySQL",
     "NotInstalled",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.support.servers.addresses import KafkaAddress
 from tests.support.servers.certificate import write_certificate
+from tests.support.servers.kafka_disk import cut_tails
 from tests.support.servers.maven import classpath
 from tests.support.servers.process import Server, find_program, free_port, run_to_end
 
@@ -18,6 +19,19 @@ LOGGING = [
 ]
 # Given a listener named SASL_* or *SSL, the apache/kafka image demands a JAAS file or a Java key store.
 PROTOCOLS = {"CONTROLLER": "PLAINTEXT", "PLAINTEXT": "PLAINTEXT", "SASL": "SASL_PLAINTEXT", "TLS": "SASL_SSL"}
+QUICK_AND_SMALL = {
+    "auto.create.topics.enable": "false",
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "group.consumer.min.heartbeat.interval.ms": 500,
+    "group.consumer.heartbeat.interval.ms": 500,
+    "offsets.topic.num.partitions": 2,
+    "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
+}
 
 
 def broker_properties(bound, advertised, key_file):
@@ -38,36 +52,66 @@ def broker_properties(bound, advertised, key_file):
         "listener.name.tls.plain.sasl.jaas.config": login,
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": key_file,
-        "auto.create.topics.enable": "false",
-        "group.initial.rebalance.delay.ms": 0,
-        "group.min.session.timeout.ms": 1000,
-        "group.consumer.min.heartbeat.interval.ms": 500,
-        "group.consumer.heartbeat.interval.ms": 500,
-        "offsets.topic.num.partitions": 2,
-        "offsets.topic.replication.factor": 1,
-        "transaction.state.log.num.partitions": 1,
-        "transaction.state.log.replication.factor": 1,
-        "transaction.state.log.min.isr": 1,
-        "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
+        **QUICK_AND_SMALL,
     }
 
 
-class Kafka(Server, KafkaAddress):
-    """`full_speed` trades a slower start for the JVM's best compiler. `settings` are broker properties."""
+def new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
+class KafkaNode(Server):
+    """One JVM of a KRaft cluster. The logs of its topics are in `data`, and the cluster's metadata is apart."""
 
     ready_message = "Kafka Server started"
 
-    def __init__(self, full_speed=False, settings=None):
+    def __init__(self, cluster_id, properties, flags=QUICK_START):
         Server.__init__(self)
         java = find_program("java", "install Java 17 or later (apt-get install default-jdk-headless)")
         self._java = [java, *LOGGING, "-cp", classpath(Path(__file__).with_name("pom.xml"))]
-        self._flags = FULL_SPEED if full_speed else QUICK_START
-        self._settings = settings or {}
+        self._cluster_id = cluster_id
+        self._properties = properties
+        self._flags = flags
+
+    @property
+    def data(self):
+        return self.folder / "data"
+
+    def _prepare(self):
+        properties = {
+            "log.dirs": self.data,
+            "metadata.log.dir": self.folder / "metadata",
+            # After a kill, the node waits out its own old session before it can register again.
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            **self._properties,
+        }
+        lines = (f"{name}={value}\n" for name, value in properties.items())
+        (self.folder / "server.properties").write_text("".join(lines))
+        arguments = ["format", f"--cluster-id={self._cluster_id}", "--config=server.properties"]
+        run_to_end([*self._java, *QUICK_START, "kafka.tools.StorageTool", *arguments], cwd=self.folder)
+
+    def _command(self):
+        return [*self._java, *self._flags, "kafka.Kafka", "server.properties"]
+
+
+class Kafka(KafkaNode, KafkaAddress):
+    """`full_speed` trades a slower start for the JVM's best compiler. `settings` are broker properties."""
+
+    def __init__(self, full_speed=False, settings=None):
+        KafkaNode.__init__(self, new_cluster_id(), settings or {}, FULL_SPEED if full_speed else QUICK_START)
         self.port = free_port()
         self.bootstrap_servers = f"127.0.0.1:{self.port}"
         self.sasl_bootstrap_servers = f"127.0.0.1:{free_port()}"
         self.sasl_ssl_bootstrap_servers = f"127.0.0.1:{free_port()}"
         self.ssl_ca_location = None
+
+    def lose_tail(self, topic, records, partition=None):
+        """Crash, and come back without the last `records` or more of each partition. Returns the new end offsets."""
+        self.kill()
+        ends = cut_tails([self.data], topic, records, partition)
+        self.start()
+        return ends
 
     def _prepare(self):
         certificate, key_file = write_certificate(self.folder, "127.0.0.1")
@@ -78,19 +122,5 @@ class Kafka(Server, KafkaAddress):
             "TLS": self.sasl_ssl_bootstrap_servers,
             "CONTROLLER": f"127.0.0.1:{free_port()}",
         }
-        properties = {
-            **broker_properties(listeners, listeners, key_file),
-            "log.dirs": self.folder / "data",
-            # After a kill, the node waits out its own old session before it can register again.
-            "broker.session.timeout.ms": 4000,
-            "broker.heartbeat.interval.ms": 500,
-            **self._settings,
-        }
-        lines = (f"{name}={value}\n" for name, value in properties.items())
-        (self.folder / "server.properties").write_text("".join(lines))
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["format", f"--cluster-id={cluster_id}", "--config=server.properties"]
-        run_to_end([*self._java, *QUICK_START, "kafka.tools.StorageTool", *arguments], cwd=self.folder)
-
-    def _command(self):
-        return [*self._java, *self._flags, "kafka.Kafka", "server.properties"]
+        self._properties = broker_properties(listeners, listeners, key_file) | self._properties
+        super()._prepare()
