@@ -19,6 +19,7 @@ from agents.apply.start_offsets import StartOffsets
 from agents.batcher import Batcher, log_sent
 from agents.decoding import RecordDecoder, cache_decoder
 from agents.monitors.capture import CaptureMonitor
+from agents.monitors.catch_up import CatchUpMonitor
 from agents.monitors.dead_letters import DeadLetterMonitor
 from agents.monitors.definitions import DefinitionMonitor
 from agents.monitors.figures import Sampler
@@ -40,7 +41,7 @@ from db.outbox import Outbox
 from db.source import Source
 from db.store import Store
 from schemas.clock import Clock
-from schemas.control import HEARTBEAT_INTERVAL_MS
+from schemas.control import HEARTBEAT_INTERVAL_MS, Heartbeat, Starting
 from schemas.errors import Conflict, Outage, Refused, TypeOutage
 from topics.clients import Settling
 from topics.cluster import Cluster
@@ -105,12 +106,16 @@ class Lifecycle:
 
         store = self.store if "applier" in roles else None
         self.sampler = Sampler(store, self.source.database if {"applier", "relay"} & set(roles) else None)
-        self.heartbeat = HeartbeatSender(context, cluster, control, producer, health, [self.sampler.contribute])
+        starting = Starting(settings.replica.name if context.has_store else None, settings.deploy.grace_ms)
+        self.heartbeat = HeartbeatSender(
+            context, cluster, control, producer, health, [self.sampler.contribute], starting
+        )
         self.dead_letters = DeadLetterMonitor(context, cluster, store)
         self._topics = TopicMonitor(context, cluster, self._rejoin)
         if context.has_store:
             self._identity = IdentityMonitor(context, self.store, cluster, control, producer)
             self.heartbeat.contributors.append(self._identity.contribute)
+            self.catch_up = CatchUpMonitor(context, cluster, self.store, self.sampler.source)
 
         if "batcher" in roles:
             batcher = Batcher(context, RecordDecoder(cache_decoder(settings), names), cluster, producer, clock)
@@ -165,6 +170,7 @@ class Lifecycle:
         if context.has_store:
             tasks += [
                 task("readiness", self._check_ready, when=lambda: not context.ready),
+                task("catching up", self.catch_up.advance, when=self.catch_up.is_awaited),
                 task("store identity", self._identity.check, _BEAT),
                 task("store topics", partial(self._topics.align, self.store), 3, idle_seconds=6),
             ]
@@ -189,13 +195,17 @@ class Lifecycle:
             ]
         return tasks
 
-    async def start(self, on_waiting: Callable[[], None] = lambda: None) -> None:
+    async def start(self, on_waiting: Callable[[str], None] = lambda _: None) -> None:
         """What has never worked is refused as a wrong setting. A replica that has run before waits out an outage."""
         context, began = self.context, time.monotonic()
         while not context.started:
             try:
-                await asyncio.to_thread(self._prepare)
-                context.started = True
+                if holder := await asyncio.to_thread(self._prepare):
+                    self._note_name_holder(holder, on_waiting)
+                    began = time.monotonic()
+                    await asyncio.sleep(0.5)
+                else:
+                    context.started = True
             except Conflict:
                 continue
             except TypeOutage as mistake:
@@ -207,7 +217,8 @@ class Lifecycle:
                         await asyncio.to_thread(self._serve_other_replicas)
                 if self._established:
                     if not self.health.is_troubled("start"):
-                        on_waiting()
+                        on_waiting("Waiting for the outage to end")
+                    self.heartbeat.starting = None
                     self.health.report_outage("start", outage)
                     if context.connected and (batcher := self.dispatchers.get("batcher")):
                         batcher.consumer.start(batcher)
@@ -220,7 +231,11 @@ class Lifecycle:
             dispatcher.consumer.start(dispatcher)
 
     async def drain(self) -> None:
-        deadline_ms = 0 if self.health.failure.done() else self.clock.now_ms() + _DRAIN_MS
+        planned = not self.health.failure.done()
+        # One that never got going leaves no gap, and must not renew the grace of one that did.
+        if self.context.started:
+            self.heartbeat.announce_stop(planned)
+        deadline_ms = self.clock.now_ms() + _DRAIN_MS if planned else 0
         await asyncio.gather(*(dispatcher.drain(deadline_ms) for dispatcher in self.dispatchers.values()))
         if self.context.connected:
             self.context.connected = self.context.started = False
@@ -228,7 +243,18 @@ class Lifecycle:
             if self.context.has_store and all(one.cause != "store_down" for one in self.health.troubles):
                 await asyncio.to_thread(self._identity.leave)
 
-    def _prepare(self) -> None:
+    def _note_name_holder(self, holder: Heartbeat, on_waiting: Callable[[str], None]) -> None:
+        deploy, before = self.context.settings.deploy, self.heartbeat.starting
+        self.health.clear("start")
+        self.heartbeat.starting = Starting(holder.replica, deploy.grace_ms, waits_for=holder.worker)
+        if before != self.heartbeat.starting:
+            on_waiting(
+                f"Waiting up to {deploy.name_wait_ms / 1000:g} s for worker {holder.worker} to stop: "
+                f"it has the name {holder.replica!r}, and writes to another store"
+            )
+
+    def _prepare(self) -> Heartbeat | None:
+        """Safe to repeat. It stops short, and returns the holder, while another store has the replica's name."""
         context, applies = self.context, "applier" in self.context.roles
         if context.has_store:
             self.store.migrate()
@@ -240,14 +266,19 @@ class Lifecycle:
             self._definitions.check_new()
         self._connect()
         if context.has_store:
+            # Before a new store notes its place in the log, which the holder's group would then overtake.
+            if holder := self._identity.name_holder():
+                return holder
             self._identity.claim(self._topics.adopt(self.store))
             self._topics.align(self.store)
+        self.heartbeat.starting = None
         # Before declaring, or the other workers would find definitions that nobody stands for.
         self.heartbeat.send()
         if applies:
             self._definitions.declare()
             with self.health.surviving("type definitions"):
                 self._definitions.follow()
+        return None
 
     def _connect(self) -> None:
         if not self.context.connected:

@@ -102,6 +102,13 @@ class FlowSettings(Section):
     """Cap on the bytes in all queues of a process."""
 
 
+class DeploySettings(Section):
+    grace_ms: int = Field(30_000, ge=0, le=_HOUR_MS)
+    """For this long after a worker's start or planned stop, `status` gives a notice in place of a problem."""
+    name_wait_ms: int = Field(45_000, ge=0, le=_HOUR_MS)
+    """A new store waits this long for the workers of another store to give up the replica's name, then exits."""
+
+
 class AgentSettings(Section):
     """Everything that the agents read. `pipeline` adds its own sections."""
 
@@ -118,6 +125,7 @@ class AgentSettings(Section):
     verify: VerifySettings = VerifySettings()
     backlog: BacklogSettings = BacklogSettings()
     flow: FlowSettings = FlowSettings()
+    deploy: DeploySettings = DeploySettings()
 
     @model_validator(mode="after")
     def _replica_types_exist(self) -> Self:

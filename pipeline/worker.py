@@ -65,7 +65,7 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
 
     async def start() -> None:
         try:
-            await lifecycle.start(on_waiting=lambda: introduce("Waiting for the outage to end"))
+            await lifecycle.start(on_waiting=introduce)
         except Exception as error:
             health.fail(error)
             return
@@ -90,6 +90,8 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
 
     error = health.failure.result() if health.failure.done() else app.crash_reason
+    if error is not None:
+        health.fail(error)
     bar.hide()
     code = _report(error)
     Timer(_EXIT_SECONDS, _exit, [code]).start()

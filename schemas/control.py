@@ -60,6 +60,16 @@ class OutboxFigures(Struct):
     oldest_ms: int
 
 
+class Starting(Struct):
+    """A worker that reads none of its queues yet."""
+
+    # The one that it is going to serve. None without a store.
+    replica: str | None
+    grace_ms: int
+    # The worker of another store that still has the replica's name.
+    waits_for: str | None = None
+
+
 class Heartbeat(Struct):
     worker: str
     at: int
@@ -82,6 +92,7 @@ class Heartbeat(Struct):
     unreadable_records: int | None = None
     store: StoreFigures | None = None
     outbox: OutboxFigures | None = None
+    starting: Starting | None = None
 
     @property
     def holds(self) -> dict[str, str]:
@@ -89,6 +100,22 @@ class Heartbeat(Struct):
 
     def is_live(self, now: int) -> bool:
         return now - self.at < SILENCE_MS
+
+
+class Stop(Struct):
+    """Sent when a worker begins to drain. Its heartbeat is removed afterwards, which is all that older releases say."""
+
+    worker: str
+    at: int
+    started_at: int
+    roles: list[str]
+    replica: str | None
+    # On a signal, and not on an error.
+    planned: bool
+    grace_ms: int
+
+    def is_in_grace(self, now: int) -> bool:
+        return self.planned and now - self.at < self.grace_ms
 
 
 class Claim(Struct):

@@ -1,4 +1,4 @@
-"""The compacted control topic as a table: live settings, heartbeats and replica claims."""
+"""The compacted control topic as a table: live settings, heartbeats, stops and replica claims."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,14 +6,14 @@ from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
-from schemas.control import Claim, Heartbeat
+from schemas.control import Claim, Heartbeat, Stop
 from schemas.messages import Record
 from topics.cluster import Cluster
 from topics.producer import Outgoing
 from topics.tail import Tail
 
 T = TypeVar("T")
-Kind = Literal["setting", "worker", "replica"]
+Kind = Literal["setting", "worker", "stop", "replica"]
 
 
 def control_record(cluster: Cluster, kind: Kind, name: str, value: object) -> Outgoing:
@@ -48,6 +48,9 @@ class Control:
 
     def heartbeats(self) -> dict[str, Heartbeat]:
         return self._of_kind("worker", Heartbeat)
+
+    def stops(self) -> dict[str, Stop]:
+        return self._of_kind("stop", Stop)
 
     def claims(self) -> dict[str, Claim]:
         return self._of_kind("replica", Claim)

@@ -85,6 +85,13 @@ class WaitingChanges:
                     return _from_row(row)
         return None
 
+    def any_paused(self) -> Waiting | None:
+        """Some change that waits because its type could not be read."""
+        paused = select(waiting).where(waiting.c.state.in_(["looking", "parked"]), waiting.c.code == "paused")
+        with self._database.connect() as connection:
+            row = connection.execute(paused.limit(1)).first()
+        return None if row is None else _from_row(row)
+
     def wake(self, retries: Sequence[RetryMessage], now: int) -> None:
         """Start the next round of parked changes. A retry record for a change that has moved on does nothing."""
         with self._database.transaction() as connection:

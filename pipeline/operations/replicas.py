@@ -16,7 +16,7 @@ class Known(Struct):
     store_id: str | None
     # Those that are live.
     workers: list[str]
-    # Its last claim or heartbeat. A worker that stops in good order takes its heartbeat with it.
+    # Its last claim, heartbeat or stop.
     last_seen: int
 
 
@@ -37,6 +37,9 @@ def known(connections: Connections) -> list[Known]:
             replica.last_seen = max(replica.last_seen, beat.at)
             if beat.is_live(now):
                 replica.workers.append(beat.worker)
+    for stop in connections.control.stops().values():
+        if stop.replica in found:
+            found[stop.replica].last_seen = max(found[stop.replica].last_seen, stop.at)
     return [found[name] for name in sorted(found)]
 
 
@@ -50,6 +53,7 @@ def retire(connections: Connections, name: str, dry_run: bool = False) -> Retire
     cluster = connections.cluster
     groups = [cluster.names.applier_group(name), cluster.names.retrier_group(name)]
     silent = [worker for worker, beat in connections.control.heartbeats().items() if beat.replica == name]
+    stopped = [worker for worker, stop in connections.control.stops().items() if stop.replica == name]
     if not dry_run:
         delete_groups(cluster, groups)
     closed = 0
@@ -62,5 +66,7 @@ def retire(connections: Connections, name: str, dry_run: bool = False) -> Retire
         with connections.sending() as send:
             for worker in silent:
                 send(control_record(cluster, "worker", worker, None))
+            for worker in stopped:
+                send(control_record(cluster, "stop", worker, None))
             send(control_record(cluster, "replica", name, None))
     return Retired(name, groups, len(silent), closed, dry_run)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 
 from pipeline.status.facts import LATE_MS, NEARLY_ALL, QUEUE_OF_ROLE, SLOW_MS, Facts
 from pipeline.status.report import Finding, Severity
+from pipeline.status.restarts import absence, stop_behind
 
 # Fewer recent batches than this say nothing about their usual size.
 _ENOUGH_BATCHES = 10
@@ -18,6 +19,7 @@ ACTIONS = {
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
     "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
+    "restarting": "Nothing during a deploy. If it outlasts deploy.grace_ms, it becomes a problem.",
     "slow_consumer": "Look for slow statements in the source and the store. Then raise apply.workers, or add workers.",
     "relay_stalled": "Start `restock run --role relay` on the primary source. If one runs, read its log.",
     "capture_incomplete": "Run `restock capture install`, then `restock verify --repair` on each replica.",
@@ -46,7 +48,7 @@ def diagnose(facts: Facts) -> list[Finding]:
     for finding in sorted(_troubles(facts), key=lambda one: one.since):
         if not any((one.cause, one.replica) == (finding.cause, finding.replica) for one in findings):
             findings.append(finding)
-    for rule in (_mismatches, _absent, _stores, _relay, _slow, _limits, _batch_sizes):
+    for rule in (_mismatches, _absent, _name_waits, _stores, _relay, _slow, _limits, _batch_sizes):
         findings += list(rule(facts, {(one.cause, one.replica) for one in findings}))
     return sorted(findings, key=lambda one: one.severity != "problem")
 
@@ -103,19 +105,33 @@ def _absent(facts: Facts, named: Named) -> Iterator[Finding]:
     if facts.heartbeats is None or facts.broker_error is not None:
         return
     if not facts.replicas and facts.live("batcher"):
-        yield _found("no_consumer", facts.at, "No applier has run yet, so there is no replica.")
+        if (why := absence(facts, "applier", None)) and why.expected:
+            yield _found("restarting", why.since, f"There is no replica yet. {why.reason}", severity="notice")
+        else:
+            yield _found("no_consumer", facts.at, "No applier has run yet, so there is no replica.")
     for role, replica in facts.readers():
         store = facts.store(replica) if replica else None
         if facts.live(role, replica) or (role == "retrier" and not (store and store.retrying)):
             continue
-        lag = facts.lags.get((role, replica))
-        last_seen = max((beat.at for beat in facts.known(role, replica)), default=None)
-        since = last_seen or (lag and lag.oldest_at) or facts.at
+        lag, why = facts.lags.get((role, replica)), absence(facts, role, replica)
         pending = f"; {lag.depth} pending in {QUEUE_OF_ROLE[role]}" if lag else ""
+        if why and why.expected:
+            yield _found("restarting", why.since, f"Waiting for the {role}{pending}. {why.reason}", replica, "notice")
+            continue
+        since = why.since if why else (lag and lag.oldest_at) or facts.at
+        detail = f"No {role} is running{pending}.{f' {why.reason}' if why else ''}"
         # An applier starts an overdue round itself.
         severity: Severity = "notice" if role == "retrier" else "problem"
         action = ACTIONS["no_consumer"] if role == "applier" else f"Start `restock run --role {role}`."
-        yield Finding("no_consumer", severity, since, f"No {role} is running{pending}.", action, replica)
+        yield Finding("no_consumer", severity, since, detail, action, replica)
+
+
+def _name_waits(facts: Facts, named: Named) -> Iterator[Finding]:
+    for beat in facts.heartbeats or ():
+        if beat.starting and beat.starting.waits_for and beat.is_live(facts.at):
+            detail = f"Worker {beat.worker} has another store, and waits for worker {beat.starting.waits_for} to stop."
+            action = "Stop that worker if it is being replaced. Otherwise give each store a replica.name of its own."
+            yield Finding("restarting", "notice", beat.started_at, detail, action, beat.starting.replica)
 
 
 def _stores(facts: Facts, named: Named) -> Iterator[Finding]:
@@ -143,7 +159,15 @@ def _relay(facts: Facts, named: Named) -> Iterator[Finding]:
     if outbox and outbox.oldest_ms >= LATE_MS and not _has(named, "source_down", *_OF_ALL_REPLICAS):
         why = "The relay is not keeping up" if facts.live("relay") else "No relay is running"
         detail = f"{why}: {outbox.rows} in the outbox, the oldest for {outbox.oldest_ms / 1000:.0f} s."
-        yield _found("relay_stalled", outbox.at - outbox.oldest_ms, detail)
+        since = outbox.at - outbox.oldest_ms
+        yield _after_stop(facts, "relay", None, since) or _found("relay_stalled", since, detail)
+
+
+def _after_stop(facts: Facts, role: str, replica: str | None, due_at: int) -> Finding | None:
+    if (stop := stop_behind(facts, role, replica, due_at)) is None:
+        return None
+    detail = f"The {role} has work to catch up on since worker {stop.worker} was stopped on purpose."
+    return _found("restarting", stop.at, detail, replica, "notice")
 
 
 def _slow(facts: Facts, named: Named) -> Iterator[Finding]:
@@ -160,7 +184,8 @@ def _slow(facts: Facts, named: Named) -> Iterator[Finding]:
                 f"{sum(load.completed_per_second for load in loads):.1f} a second."
             )
             action = _SLOW_ACTIONS.get(role, ACTIONS["slow_consumer"])
-            yield Finding("slow_consumer", "problem", due_at, detail, action, replica)
+            late = Finding("slow_consumer", "problem", due_at, detail, action, replica)
+            yield _after_stop(facts, role, replica, due_at) or late
 
 
 def _limits(facts: Facts, named: Named) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from schemas.control import Claim, Heartbeat, OutboxFigures, QueueLoad, StoreFigures, Trouble
+from schemas.control import Claim, Heartbeat, OutboxFigures, QueueLoad, Stop, StoreFigures, Trouble
 from topics.survey import GroupLag
 
 # A record or outbox row is late once it has waited this much longer than its configured delay.
@@ -28,6 +28,7 @@ class Facts(Struct):
     broker_error: str | None = None
     broker_silent: bool = False
     heartbeats: list[Heartbeat] | None = None
+    stops: list[Stop] = []
     claims: dict[str, Claim] = {}
     # By role and replica; the batchers' replica is None.
     lags: dict[tuple[str, str | None], GroupLag] = {}
@@ -54,10 +55,11 @@ class Facts(Struct):
         return [beat for beat in self.known(role, replica) if beat.is_live(self.at)]
 
     def known(self, role: str | None, replica: str | None) -> list[Heartbeat]:
+        """Without those that are starting, which do no work yet."""
         return [
             beat
             for beat in self.heartbeats or ()
-            if (role is None or role in beat.roles) and replica in (None, beat.replica)
+            if (role is None or role in beat.roles) and replica in (None, beat.replica) and not beat.starting
         ]
 
     def loads(self, role: str, replica: str | None) -> list[QueueLoad]:

@@ -108,6 +108,8 @@ def _read_control(facts: Facts, survey: Survey, layout: Layout, control: Control
             control.catch_up()
         facts.claims = control.claims() if control else {}
         facts.at, facts.heartbeats = now_ms(), list(control.heartbeats().values()) if control else []
+        # After the heartbeats, so that a worker which leaves just now is in one or the other.
+        facts.stops = list(control.stops().values()) if control else []
 
 
 def _probe_source(connections: Connections, facts: Facts) -> None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 Severity = Literal["problem", "notice"]
 QueueName = Literal["outbox", "cache-messages", "batches", "retry"]
 ReplicaState = Literal["current", "behind", "filling", "resyncing", "paused", "stopped", "unknown"]
+WorkerState = Literal["starting", "running", "stopping", "stopped", "failed", "silent"]
 
 
 class Finding(Struct):
@@ -65,6 +66,7 @@ class WorkerStatus(Struct):
     live: bool
     started_at: int
     seen_at: int
+    state: WorkerState
 
 
 class Report(Struct):
@@ -81,3 +83,5 @@ class Report(Struct):
     # Dead letters that belong to no replica.
     unreadable_records: int | None
     broker_round_trip_ms: float | None
+    # Those that have said goodbye in the last few minutes, and are no longer among `workers`.
+    stopped_workers: list[WorkerStatus]

@@ -58,6 +58,8 @@ class Reporter:
         control = self._worker.control if context.started else None
         asked_at, sampling = now_ms(), begin(lambda: sampler.sample_store() if context.started else None)
         facts = gather_kafka(Facts(asked_at, own_replica=replica), lambda: self._survey, control)
+        if facts.heartbeats is not None and (own := self._worker.heartbeat.latest()):
+            facts.heartbeats = [*(beat for beat in facts.heartbeats if beat.worker != own.worker), own]
         wait([sampling], _STORE_SECONDS)
         facts.own_store, facts.own_outbox = sampler.store_figures, sampler.outbox_figures
         facts.own_troubles = [*self._worker.health.troubles, *sampler.hanging()]

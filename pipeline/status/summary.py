@@ -4,7 +4,19 @@ from typing import cast
 
 from pipeline.status.diagnosis import diagnose
 from pipeline.status.facts import LATE_MS, QUEUE_OF_ROLE, Facts
-from pipeline.status.report import Finding, Queue, QueueName, ReplicaState, ReplicaStatus, Report, WorkerStatus
+from pipeline.status.report import (
+    Finding,
+    Queue,
+    QueueName,
+    ReplicaState,
+    ReplicaStatus,
+    Report,
+    WorkerState,
+    WorkerStatus,
+)
+from schemas.control import Heartbeat
+
+_STOPS_SHOWN_MS = 600_000
 
 
 def summarise(facts: Facts) -> Report:
@@ -19,14 +31,33 @@ def summarise(facts: Facts) -> Report:
         findings=findings,
         replicas=[_replica(facts, name, flow, findings) for name in facts.replicas],
         queues=flow,
-        workers=[
-            WorkerStatus(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)
-            for beat in sorted(facts.heartbeats or (), key=lambda beat: beat.started_at)
-        ],
+        workers=[_worker(facts, beat) for beat in sorted(facts.heartbeats or (), key=lambda beat: beat.started_at)],
         batch_size=round(objects / batches, 1) if batches else None,
         unreadable_records=facts.dead_letters(None),
         broker_round_trip_ms=facts.round_trip_ms and round(facts.round_trip_ms, 1),
+        stopped_workers=_stopped_workers(facts),
     )
+
+
+def _worker(facts: Facts, beat: Heartbeat) -> WorkerStatus:
+    live, stop = beat.is_live(facts.at), next((one for one in facts.stops if one.worker == beat.worker), None)
+    state: WorkerState
+    if stop is not None:
+        state = "failed" if not stop.planned else "stopping" if live else "stopped"
+    else:
+        state = "silent" if not live else "starting" if beat.starting else "running"
+    return WorkerStatus(beat.worker, beat.roles, beat.replica, live, beat.started_at, beat.at, state)
+
+
+def _stopped_workers(facts: Facts) -> list[WorkerStatus]:
+    listed = {beat.worker for beat in facts.heartbeats or ()}
+    return [
+        WorkerStatus(
+            one.worker, one.roles, one.replica, False, one.started_at, one.at, "stopped" if one.planned else "failed"
+        )
+        for one in sorted(facts.stops, key=lambda stop: stop.at)
+        if one.worker not in listed and facts.age_ms(one.at) < _STOPS_SHOWN_MS
+    ]
 
 
 def _queue(facts: Facts, role: str, replica: str | None) -> Queue:

@@ -38,10 +38,10 @@ def _lines(report: Report) -> Iterator[str]:
         ],
     )
     yield from _table(
-        ("Worker", "Replica", "Roles", "Last heard"),
+        ("Worker", "Replica", "Roles", "Last heard", "State"),
         [
-            (one.id, one.replica, ",".join(one.roles), f"{_duration((report.at - one.seen_at) / 1000)} ago")
-            for one in report.workers
+            (one.id, one.replica, ",".join(one.roles), f"{_duration((report.at - one.seen_at) / 1000)} ago", one.state)
+            for one in (*report.workers, *report.stopped_workers)
         ],
     )
 

@@ -8,7 +8,7 @@ from pipeline.web import guard, health, monitoring, objects, operator
 
 def add_routes(app: App, lifecycle: Lifecycle, config: Config) -> None:
     guard.install(app.routes, config.settings.http)
-    app.routes.add_routes(health.routes(lifecycle.context, lifecycle.health))
+    app.routes.add_routes(health.routes(lifecycle))
     app.routes.add_routes(monitoring.routes(app, lifecycle))
     app.routes.add_routes(objects.routes(lifecycle))
     app.routes.add_routes(operator.routes(lifecycle, config))

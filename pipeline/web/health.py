@@ -1,17 +1,38 @@
 """The two routes for orchestrators. They need no token, so they name causes and give no details."""
 
+import asyncio
+import time
+
 from aiohttp import web
 
-from agents.runtime.context import Context
-from agents.runtime.health import Health
+from agents.lifecycle import Lifecycle
+from schemas.errors import Refused
+
+# A probe's time-out is often a second.
+_CATCH_UP_SECONDS = 0.7
 
 
-def routes(context: Context, health: Health) -> list[web.RouteDef]:
+def routes(worker: Lifecycle) -> list[web.RouteDef]:
+    context, health = worker.context, worker.health
+
     async def healthz(_: web.Request) -> web.Response:
         """200 while the worker runs, in an outage too: a restart would not mend that."""
         return web.json_response({"alive": True, "troubles": [trouble.cause for trouble in health.troubles]})
 
-    async def readyz(_: web.Request) -> web.Response:
-        return web.json_response({"ready": context.ready}, status=200 if context.ready else 503)
+    async def readyz(request: web.Request) -> web.Response:
+        if (asked := request.query.get("caught_up", "false")) not in ("true", "false"):
+            raise Refused("caught_up must be true or false.")
+        answer = {"caught_up": await has_caught_up()} if asked == "true" else {}
+        ready = context.ready and all(answer.values())
+        return web.json_response({"ready": ready} | answer, status=200 if ready else 503)
+
+    async def has_caught_up() -> bool:
+        if not context.has_store:
+            return context.ready
+        worker.catch_up.ask()
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while not worker.catch_up.caught_up and context.started and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        return worker.catch_up.caught_up
 
     return [web.get("/healthz", healthz), web.get("/readyz", readyz)]

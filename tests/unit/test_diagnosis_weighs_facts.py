@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pipeline.status.facts import LATE_MS, Facts
 from pipeline.status.summary import summarise
 from pipeline.status.text import render
-from schemas.control import Batching, Claim, Heartbeat, OutboxFigures, QueueLoad, StoreFigures, Trouble
+from schemas.control import Batching, Claim, Heartbeat, OutboxFigures, QueueLoad, Starting, Stop, StoreFigures, Trouble
 from topics.survey import GroupLag
 
 NOW = 1_000_000
@@ -57,6 +57,43 @@ def test_a_worker_that_has_gone_silent_is_no_consumer_since_its_last_heartbeat()
     silent = worker(at=NOW - 9_000, troubles=[Trouble("store_down", "old news", 5)])
     [finding] = report(silent, worker("b"), applier=LATE).findings
     assert (finding.cause, finding.replica, finding.since) == ("no_consumer", "a", silent.at)
+
+
+def stop(ago_ms, replica="a", planned=True):
+    return Stop("old", NOW - ago_ms, 1, ["applier"], replica, planned, grace_ms=30_000)
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [
+        (stop(29_999), "restarting"),
+        (stop(30_000), "no_consumer"),
+        (stop(1, planned=False), "no_consumer"),
+        (stop(1, "b"), "no_consumer"),
+    ],
+)
+def test_only_a_replicas_own_planned_stop_excuses_it_and_only_for_its_grace(last, cause):
+    found = report(worker("b"), stops=[last])
+    assert ([one.cause for one in found.findings], found.healthy) == ([cause], cause == "restarting")
+    assert found.replicas[0].state == "stopped"
+
+
+def test_a_planned_stop_does_not_excuse_the_crash_of_its_successor():
+    assert causes(worker(at=NOW - 9_000), worker("b"), stops=[stop(20_000)]) == ["no_consumer"]
+
+
+def test_a_planned_stop_excuses_the_backlog_that_it_caused_and_no_older_one():
+    assert causes(worker(), applier=LATE, stops=[stop(LATE_MS)]) == ["restarting"]
+    assert causes(worker(), applier=replace(LATE, oldest_at=NOW - 3 * LATE_MS), stops=[stop(LATE_MS)]) == [
+        "slow_consumer"
+    ]
+    assert causes(worker(), batcher=LATE, stops=[stop(LATE_MS)]) == ["slow_consumer"]
+
+
+def test_a_worker_may_be_starting_only_for_its_grace():
+    starting = worker(None, store=None, started_at=NOW - 29_999, starting=Starting("a", 30_000))
+    assert causes(starting) == ["restarting"] * 2
+    assert causes(replace(starting, started_at=NOW - 30_000)) == ["no_consumer"] * 2
 
 
 def test_a_replica_is_not_called_current_until_a_worker_has_reported_on_its_store():

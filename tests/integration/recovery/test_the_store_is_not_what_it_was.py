@@ -100,7 +100,7 @@ def test_a_name_stands_for_one_store_and_a_store_for_one_name(system, replica):
     renamed = another("renamed", "renamed", store_url=replica.store.url)
     assert_refused(renamed.spawn(), "belongs to replica 'default'.*a store of its own")
 
-    clone, replacement = another("clone"), another("replacement")
+    clone, replacement = (another(file, deploy={"name_wait_ms": 1000}) for file in ("clone", "replacement"))
     copy(file_of(replica), file_of(clone))
     for rival in [clone.spawn(), replacement.spawn()]:
         assert_refused(rival, "'default' is in use by worker.*a name of its own")

@@ -24,7 +24,7 @@ STALENESS = "restock_replica_staleness_seconds"
 
 def test_a_healthy_system_has_no_findings_until_its_workers_go(system):
     system.add_items(range(1, 11))
-    remote, replica = afar(system), system.replica()
+    remote, replica = afar(system), system.replica(deploy={"grace_ms": 0})
     assert causes(status(remote)) == {("no_consumer", None)}
     replica.run("capture", "install")
     batcher, applier = replica.spawn("batcher", "relay"), replica.start("applier", "retrier")
@@ -69,7 +69,7 @@ def _backlog(report):
 
 
 def test_changes_that_never_commit_are_waiting_and_then_dead_letters(system):
-    replica = system.replica(load={"attempts": 100_000}, retry={"attempts": 0})
+    replica = system.replica(load={"attempts": 100_000}, retry={"attempts": 0}, deploy={"grace_ms": 0})
     worker, remote = replica.start(), afar(system)
     system.announce({"id": 1, "op": "create"}, {"id": 2, "op": "create"})
     waiting = status_when(remote, lambda report: causes(report) == {("waiting", "default")})
