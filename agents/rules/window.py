@@ -59,7 +59,8 @@ class Window:
             self._groups.add(group)
             if group.commits:
                 own = self._commits[group.type]
-                own.update((one, joined(own.get(one, ()), commits)) for one, commits in group.commits.items())
+                for object_id, commits in group.commits.items():
+                    own[object_id] = joined(own.get(object_id, ()), commits)
         self.objects = sum(map(len, self._ids.values()))
         # One hot object in a long window must not pile up.
         if self._groups.changes > 4 * self.objects + 10_000:

@@ -119,10 +119,11 @@ class DebeziumReader:
     def _messages(self, targets: Sequence[Target], event: _Event, schema: bytes, key: Row | None) -> list[CacheMessage]:
         columns = read_schema(schema)[1] if schema else {}
         before, after = (Row(row, columns) if row else None for row in (event.before, event.after))
-        claimed = any(target.certain for target in targets)
         messages = []
         for target in targets:
-            rows = (row and _typed(row, target) for row in (key, before, after))
+            rows = [key, before, after]
+            if target.unsigned:
+                rows = [row and _typed(row, target) for row in rows]
             try:
                 changes = _changes_to(target, _OPS[event.op], *rows)
                 messages += [normalise(change, self._types) for change in changes]
@@ -130,7 +131,7 @@ class DebeziumReader:
                 messages.append(CacheMessage(target.type, "resync", committed=True))
             except Unreadable:
                 # Another type names this very schema, so this one's table is a namesake elsewhere.
-                if target.certain or not claimed:
+                if target.certain or not any(other.certain for other in targets):
                     raise
         return messages
 
@@ -141,7 +142,7 @@ def _commit(source: _Source) -> Commit:
 
 
 def _typed(row: Row, target: Target) -> Row:
-    return Row(row.values, row.schemas, target.unsigned) if target.unsigned else row
+    return Row(row.values, row.schemas, target.unsigned)
 
 
 def _may_be_unsigned(message: CacheMessage) -> bool:

@@ -78,8 +78,9 @@ class Router:
             return Route(self._routes.targets(schema, table))
         with self._lock:
             age = self._clock() - self._read_at
-            if self._routes.knows(schema, table):
-                stale = age > MAX_AGE_SECONDS
+            if known := self._routes.known(schema, table):
+                if not (stale := age > MAX_AGE_SECONDS):
+                    return known
             elif self._outage or (schema, table) in self._unknown:
                 stale = age > UNKNOWN_MAX_AGE_SECONDS
             elif stale := self._older_than_records:
@@ -87,8 +88,8 @@ class Router:
                 self._sleep(max(0.0, READ_INTERVAL_SECONDS - age))
             if stale:
                 self._read(self._read_catalogue)
-            if self._routes.knows(schema, table):
-                return Route(self._routes.targets(schema, table))
+            if known := self._routes.known(schema, table):
+                return known
             if self._outage is None:
                 if len(self._unknown) >= _MAX_UNKNOWN:
                     self._unknown.clear()
@@ -118,9 +119,11 @@ class _Routes:
                 for logged in facts.logged_as:
                     self._exact[logged].append(target)
             self._by_name[named[1].lower()].append((named, replace(target, certain=named[0] is not None)))
+        self._known = {logged: Route(self.targets(*logged)) for logged in self._exact}
 
-    def knows(self, schema: str, table: str) -> bool:
-        return self._spelled(schema, table) in self._exact
+    def known(self, schema: str, table: str) -> Route | None:
+        """None unless the catalogue shows that a type reads the table."""
+        return self._known.get(self._spelled(schema, table))
 
     def targets(self, schema: str, table: str) -> list[Target]:
         """Names decide for a schema that the source lacks, as a renamed copy does, and for a table that it lacks."""
