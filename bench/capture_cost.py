@@ -35,7 +35,7 @@ def workloads(table: str) -> dict[str, list[str]]:
 
 
 def seconds(database: Database, statements: list[str]) -> float:
-    with database.connect() as connection, closing(connection.connection.cursor()) as cursor:
+    with database.autocommit() as connection, closing(connection.connection.cursor()) as cursor:
         started = time.perf_counter()
         for statement in statements:
             cursor.execute(statement)

@@ -51,7 +51,7 @@ def filled(url: str, count: int) -> Store:
     store.views.build("customer")
     if dialect == "postgresql":
         # Autovacuum would, at some moment during the run.
-        with store.database.connect() as connection:
+        with store.database.autocommit() as connection:
             run(connection, "VACUUM ANALYZE restock_objects")
     return store
 

@@ -1,17 +1,17 @@
 """Connections to one database, with time-outs, and with errors told apart."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import psycopg
-import pymysql
 from pydantic import SecretStr
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from db.drivers import MysqlConnection, PostgresqlConnection
 from db.failures import DRIVER_ERRORS, classify, ends_connection
+from db.session_settings import SQLITE_STORE, Side, mysql_settings, mysql_time_limits, postgresql_settings
 from schemas.errors import Outage, Refused
 
 # Whichever driver an application's URL names, ours reaches the same server.
@@ -24,16 +24,24 @@ _DRIVERS = {
 _CONNECT_SECONDS = 5
 # The server's own time-out comes first, for its clearer message.
 _SERVER_HEAD_START_SECONDS = 1
-# A worker frozen inside a transaction must lose its locks, or it would hold up its successor.
-_IDLE_TRANSACTION_SECONDS = 10
-# A cycle that waits for one locked table in the source holds up every other type.
-_SOURCE_LOCK_SECONDS = 2
+# PostgreSQL has a transaction even for one statement, which keeps our settings from a pooler's other clients.
+_BEGIN_READS = {"postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
+_BEGIN_SNAPSHOT = {
+    "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+    "mysql": "START TRANSACTION READ ONLY",
+}
+# SQLite waits for the write lock only if asked before the first read.
+_BEGIN_WRITES = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"}
 
 
 class Database:
-    """The source or the store. Safe to share between threads; every call blocks."""
+    """The source or the store. Safe to share between threads; every call blocks.
 
-    def __init__(self, part: Literal["source", "store"], url: SecretStr | None, timeout_ms: int) -> None:
+    A block that uses a connection raises Outage, BadData or Conflict, and must not ask for a second one: a pooler
+    may have no more. Its `timeout_ms` shortens the limit on each statement and on each wait for a lock.
+    """
+
+    def __init__(self, part: Side, url: SecretStr | None, timeout_ms: int) -> None:
         self.part = part
         self.url = _parse(part, url)
         self.dialect = self.url.get_backend_name()
@@ -53,12 +61,25 @@ class Database:
         plain = self.url.set(drivername=self.url.get_backend_name(), query={})
         return f"{self.part}.url {plain.render_as_string(hide_password=True)}"
 
+    def connect(self, timeout_ms: int | None = None) -> AbstractContextManager[Connection]:
+        """For reads, each of which sees a fresh snapshot. On PostgreSQL, none can follow one that has failed."""
+        return self._begun(_BEGIN_READS.get(self.dialect), timeout_ms)
+
+    def snapshot(self, timeout_ms: int | None = None) -> AbstractContextManager[Connection]:
+        """Statements that all see one fresh snapshot."""
+        return self._begun(_BEGIN_SNAPSHOT.get(self.dialect, "BEGIN"), timeout_ms)
+
+    def transaction(self, timeout_ms: int | None = None) -> AbstractContextManager[Connection]:
+        """A write transaction, committed if the block ends without an error."""
+        return self._begun(_BEGIN_WRITES.get(self.dialect, "BEGIN"), timeout_ms)
+
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
-        """Each statement commits by itself and sees a fresh snapshot. Raises Outage, BadData or Conflict."""
+    def autocommit(self) -> Iterator[Connection]:
+        """For statements that cannot be in a transaction. On PostgreSQL they run with the server's own settings."""
         connection = self._checkout()
         try:
             with connection:
+                raw: Any = connection.connection.driver_connection
                 try:
                     yield connection
                 except (DBAPIError, *DRIVER_ERRORS) as error:
@@ -68,33 +89,31 @@ class Database:
                         # After a restart, each idle connection would be one more outage.
                         self.engine.pool.dispose()
                     raise failure from error
+                finally:
+                    if isinstance(raw, MysqlConnection) and not raw.open and not connection.invalidated:
+                        connection.invalidate()
         except DBAPIError as error:
             raise classify(error, self.part, str(self)) from error
 
     @contextmanager
-    def snapshot(self) -> Iterator[Connection]:
-        """Statements that all see one fresh snapshot."""
-        begin = {
-            "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            "mysql": "START TRANSACTION READ ONLY",
-        }
-        with self._begun(begin.get(self.dialect, "BEGIN")) as connection:
-            yield connection
+    def private_session(self, timeout_ms: int) -> Iterator[Connection]:
+        """Like `autocommit`, with our settings, on a connection that ends with the block.
 
-    @contextmanager
-    def transaction(self, timeout_ms: int | None = None) -> Iterator[Connection]:
-        """A write transaction, committed if the block ends without an error. `timeout_ms` shortens its waits."""
-        # SQLite waits for the write lock only if asked before the first read.
-        begin = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED"}
-        if timeout_ms is not None:
-            begin["postgresql"] += f"; SET LOCAL statement_timeout = {min(timeout_ms, self._timeout_ms)}"
-        with self._begun(begin.get(self.dialect, "BEGIN")) as connection:
-            if self.dialect == "mysql" and connection.info.get("timeout_ms") != timeout_ms:
-                connection.exec_driver_sql(
-                    f"SET innodb_lock_wait_timeout = {-(-timeout_ms // 1000) if timeout_ms else 'DEFAULT'}"
-                )
-                connection.info["timeout_ms"] = timeout_ms
-            yield connection
+        A pooler lends us a session only for a transaction, so if `is_pooled` the whole block is one.
+        """
+        url = SecretStr(self.url.render_as_string(hide_password=False))
+        with closing(Database(self.part, url, timeout_ms)) as own:
+            with own.autocommit() as connection:
+                if not is_pooled(connection):
+                    if isinstance(raw := connection.connection.driver_connection, PostgresqlConnection):
+                        raw.command(postgresql_settings(self.part, timeout_ms, raw.pgconn.server_version, "SESSION"))
+                        raw.command(
+                            "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE"
+                        )
+                    yield connection
+                    return
+            with own.transaction() as connection:
+                yield connection
 
     def ping(self) -> None:
         with self.connect() as connection:
@@ -104,18 +123,36 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def _begun(self, begin: str) -> Iterator[Connection]:
-        with self.connect() as connection:
-            connection.exec_driver_sql(begin)
-            try:
+    def _begun(self, begin: str | None, timeout_ms: int | None) -> Iterator[Connection]:
+        timeout_ms = min(timeout_ms or self._timeout_ms, self._timeout_ms)
+        with self.autocommit() as connection:
+            raw = connection.connection.driver_connection
+            if isinstance(raw, PostgresqlConnection):
+                begin = f"{begin}; {postgresql_settings(self.part, timeout_ms, raw.pgconn.server_version, 'LOCAL')}"
+            elif connection.info.get("timeout_ms") != timeout_ms:
+                self._limit_time(raw, connection.info, timeout_ms)
+            if begin is None:
                 yield connection
-                connection.exec_driver_sql("COMMIT")
+                return
+            try:
+                # This sends nothing, but tells Alembic that the transaction is not its own to commit.
+                connection.begin()
+                _command(raw, begin)
+                yield connection
+                _command(raw, "COMMIT")
             except BaseException:
-                if not connection.invalidated:
-                    # The database may have rolled back by itself, or be gone.
-                    with suppress(DBAPIError):
-                        connection.exec_driver_sql("ROLLBACK")
+                # The database may have rolled back by itself, or be gone.
+                with suppress(*DRIVER_ERRORS):
+                    _command(raw, "ROLLBACK")
                 raise
+
+    def _limit_time(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:
+        """It holds until a block asks for another limit."""
+        if isinstance(raw, MysqlConnection):
+            _command(raw, mysql_time_limits(self.part, raw.is_mariadb, timeout_ms))
+        elif self.dialect == "sqlite" and "timeout" not in self.url.query:
+            _command(raw, f"PRAGMA busy_timeout = {timeout_ms}")
+        notes["timeout_ms"] = timeout_ms
 
     def _checkout(self) -> Connection:
         if self.part == "source" and self.path:
@@ -146,9 +183,11 @@ class Database:
             hide_parameters=True,
             connect_args=self._connect_args(),
         )
-        event.listen(engine, "connect", self._prepare)
-        if self.url.get_driver_name() == "psycopg":
-            event.listen(engine, "do_connect", self._connect_psycopg)
+        by_driver = {"psycopg": self._connect_psycopg, "pymysql": self._connect_pymysql}
+        if connect := by_driver.get(self.url.get_driver_name()):
+            event.listen(engine, "do_connect", connect)
+        if self.dialect == "sqlite" and self.part == "store":
+            event.listen(engine, "connect", _prepare_sqlite_store)
         return engine
 
     def _connect_args(self) -> dict[str, Any]:
@@ -156,7 +195,7 @@ class Database:
         connect_seconds = max(2, int(min(seconds, _CONNECT_SECONDS)))
         by_driver: dict[str, dict[str, Any]] = {
             "pysqlite": {"timeout": seconds, "check_same_thread": False},
-            "psycopg": {"connect_timeout": connect_seconds, "application_name": "restock"},
+            "psycopg": {"connect_timeout": connect_seconds},
             "pymysql": {
                 "connect_timeout": connect_seconds,
                 "read_timeout": seconds + (_SERVER_HEAD_START_SECONDS if self.part == "source" else 0),
@@ -168,62 +207,51 @@ class Database:
         return {name: value for name, value in defaults.items() if name not in self.url.query}
 
     def _connect_psycopg(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
-        connection = _ConnectionWithTimeout.connect(*args, **{"client_encoding": "utf8", **options})
+        connection = PostgresqlConnection.connect(*args, **{"client_encoding": "utf8", **options})
         connection.timeout_seconds = self._timeout_ms / 1000 + _SERVER_HEAD_START_SECONDS
-        # A statement prepared on a small table goes on scanning it whole, and breaks when a column changes its type.
+        # A prepared statement outlives its transaction. One that was planned for a small table goes on scanning it
+        # whole, and it breaks when a column changes its type.
         connection.prepare_threshold = None
+        connection.autocommit = True
+        # A pooler's session is not ours to name. PgBouncer would pass on even a name that is given at login.
+        named = connection.execute(
+            "SELECT CASE WHEN pg_backend_pid() = %s THEN set_config('application_name', %s, false) END",
+            [connection.info.backend_pid, options.get("application_name", "restock")],
+        )
+        connection.is_pooled = named.fetchone() == (None,)
         return connection
 
-    def _prepare(self, raw: Any, _record: Any) -> None:
-        cursor = raw.cursor()
-        for statement in self._session_statements(raw):
+    def _connect_pymysql(self, _dialect: Any, _record: Any, args: Any, options: Any) -> Any:
+        connection = MysqlConnection(*args, **options)
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT @@sql_mode, DATABASE() LIMIT 1")
+            [(modes, current)] = cursor.fetchall()
+            for statement in mysql_settings(self.part, connection.is_mariadb, modes):
+                cursor.execute(statement)
+            cursor.execute(mysql_time_limits(self.part, connection.is_mariadb, self._timeout_ms))
+        if self.url.database not in (None, "", current):
+            # The server's init_connect has gone to another one.
+            connection.select_db(self.url.database)
+        return connection
+
+
+def is_pooled(connection: Connection) -> bool:
+    """Whether a pooler may lend the session to others between transactions. It then makes up a process id."""
+    raw = connection.connection.driver_connection
+    return isinstance(raw, PostgresqlConnection) and raw.is_pooled
+
+
+def _command(raw: Any, statement: str) -> None:
+    if isinstance(raw, PostgresqlConnection):
+        raw.command(statement)
+    else:
+        with closing(raw.cursor()) as cursor:
             cursor.execute(statement)
-        cursor.close()
-
-    def _session_statements(self, raw: Any) -> list[str]:
-        if self.dialect == "postgresql":
-            return [
-                "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601';"
-                "SET extra_float_digits = 3; SET bytea_output = 'hex'; SET jit = off;"
-                f"SET statement_timeout = {self._timeout_ms};"
-                f"SET lock_timeout = {_SOURCE_LOCK_SECONDS * 1000 if self.part == 'source' else 'DEFAULT'};"
-                f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'"
-            ]
-        if self.dialect == "mysql":
-            # Gap locks would make the store's writers deadlock; the source needs one snapshot for a load.
-            level = "READ COMMITTED" if self.part == "store" else "REPEATABLE READ"
-            statements = ["SET time_zone = '+00:00'", f"SET SESSION TRANSACTION ISOLATION LEVEL {level}"]
-            mariadb = isinstance(raw, pymysql.Connection) and "MariaDB" in raw.get_server_info()
-            if mariadb:
-                statements.append(f"SET idle_transaction_timeout = {_IDLE_TRANSACTION_SECONDS}")
-            if self.part == "source":
-                statements.append(f"SET lock_wait_timeout = {_SOURCE_LOCK_SECONDS}")
-            if self.part == "store":
-                statements.append("SET sql_mode = 'STRICT_ALL_TABLES'")
-            elif mariadb:
-                statements.append(f"SET max_statement_time = {self._timeout_ms / 1000}")
-            else:
-                statements.append(f"SET max_execution_time = {self._timeout_ms}")
-            return statements
-        if self.dialect == "sqlite" and self.part == "store":
-            # A power cut may undo the last commits, but their position goes with them.
-            durability = ["journal_mode = WAL", "synchronous = NORMAL", "wal_autocheckpoint = 4000"]
-            # Not temp_store = MEMORY: an upsert of scattered objects would journal tens of megabytes there.
-            return [f"PRAGMA {one}" for one in ("page_size = 8192", *durability, "secure_delete = FAST")]
-        return []
 
 
-class _ConnectionWithTimeout(psycopg.Connection[Any]):
-    """libpq waits for ever on a server that has frozen, or on a proxy that forwards nothing."""
-
-    timeout_seconds: float | None = None
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        try:
-            return super().wait(gen, interval, timeout or self.timeout_seconds)
-        except psycopg.errors._WaitTimeout:
-            self.close()
-            raise psycopg.OperationalError(f"no answer in {self.timeout_seconds:g} s") from None
+def _prepare_sqlite_store(raw: Any, _record: Any) -> None:
+    for statement in SQLITE_STORE:
+        _command(raw, statement)
 
 
 def _parse(part: str, url: SecretStr | None) -> URL:

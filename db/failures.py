@@ -26,6 +26,7 @@ _MYSQL_BAD_DATA = {
     1300,
     1366,
     1367,
+    1525,
     1644,
     1690,
     3140,
@@ -43,7 +44,8 @@ _POSTGRESQL_STATEMENT = ("0A", "25006", "3F", "42", "55", "HV")
 _MYSQL_STATEMENT = {1049, 1052, 1054, 1055, 1060, 1064, 1066, 1109, 1111, 1146, 1222, 1241, 1248, 1305}
 _MYSQL_STATEMENT |= {1356, 1412, 1449, 1582, 1630, 1932, 4078}
 _DENIED = {"42501", 1044, 1142, 1143, 1227, 1370}
-_TOO_SLOW = {"55P03", "57014", 1205, 1969, 3024, "SQLITE_INTERRUPT"}
+_LOCKED = {"55P03", 1205}
+_TOO_SLOW = {"57014", 1028, 1969, 3024, "SQLITE_INTERRUPT"}
 _MYSQL_NO_SUCH_TABLE = 1146
 _MYSQL_PACKET_TOO_LARGE = 1153
 
@@ -66,7 +68,7 @@ def statement_fault(cause: Exception) -> str | None:
     code = _code(cause)
     if code in _DENIED:
         remedy = "Grant SELECT to the user of source.url, or exclude the columns that it may not read."
-    elif code in _TOO_SLOW:
+    elif code in _LOCKED or code in _TOO_SLOW:
         remedy = "Look for a lock on the table, index the key, or raise source.timeout_ms."
     elif _is_wrong_statement(cause) and not _is_bad_data(cause):
         remedy = "Check the type's table or query in the source."
@@ -77,6 +79,15 @@ def statement_fault(cause: Exception) -> str | None:
 
 def is_denied(error: Exception) -> bool:
     return _code(_cause(error)) in _DENIED
+
+
+def is_too_slow(error: Exception) -> bool:
+    return _code(_cause(error)) in _TOO_SLOW
+
+
+def is_row_security(error: BaseException | None) -> bool:
+    """PostgreSQL gives this the code of any other denial, and tells it apart by where it was raised."""
+    return isinstance(error, psycopg.errors.InsufficientPrivilege) and error.diag.source_function == "check_enable_rls"
 
 
 def error_code(failure: Exception) -> object:

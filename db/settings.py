@@ -20,7 +20,7 @@ TypeName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]+$", max_length=
 
 class DatabaseSettings(Section):
     timeout_ms: int = Field(30_000, ge=100)
-    """A statement that takes longer counts as an outage, and its connection is dropped."""
+    """A statement that takes longer is an outage. In the source, a single row that does fails alone."""
 
 
 class SourceSettings(DatabaseSettings):
@@ -76,11 +76,13 @@ class TypeSettings(Rows):
     """Columns to index in the store, one list for each index."""
     children: dict[str, ChildSettings] = {}
     """Rows of other tables to embed in the document, as arrays in key order."""
+    allow_row_security: bool = False
+    """Hold only the rows that PostgreSQL's row-level policies show. Otherwise a policy pauses the type."""
     delay_ms: int | None = live(None, ge=0)
     """Hold this type's changes so long before the first load. The default is `apply.delay_ms`."""
 
     @property
     def digest(self) -> str:
         """Equal for workers that would write the same documents. Defaults are left out, so a new setting keeps it."""
-        definition = self.model_dump(exclude={"delay_ms", "indexes"}, exclude_defaults=True)
+        definition = self.model_dump(exclude={"delay_ms", "indexes", "allow_row_security"}, exclude_defaults=True)
         return blake2b(json.dumps(definition, sort_keys=True).encode(), digest_size=8).hexdigest()

@@ -29,6 +29,14 @@ class BadData(Exception):
     """A database refused a statement because of a value in it. The object at fault goes to retry."""
 
 
+class TooLarge(Exception):
+    """A read was given up at its limit in bytes. Ask for less."""
+
+
+class TooSlow(TypeOutage):
+    """A read was given up at its limit in time. The type pauses, unless the fault can be laid on single rows."""
+
+
 class Conflict(Exception):
     """Another transaction got there first. Nothing was written: start again from the store."""
 

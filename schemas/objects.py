@@ -4,6 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from schemas.limits import MAX_ID_CHARS
+
+
+def is_storable(object_id: str) -> bool:
+    return len(object_id) <= MAX_ID_CHARS and "\0" not in object_id
+
 
 class Kind(StrEnum):
     """How a column appears in a document, which decides its type in `replica_<type>`."""
@@ -56,6 +62,11 @@ class LoadResult(Struct):
     failed: dict[str, str] = {}
     # Those of `failed` that cannot be a key of this type, so that trying again is of no use.
     invalid: set[str] = set()
+
+    @property
+    def gone(self) -> list[str]:
+        """The ids under which a store must hold nothing."""
+        return [*self.absent, *self.aliases, *filter(is_storable, self.invalid)]
 
 
 class Page(Struct):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from agents.apply.hidden_rows import HiddenRows
-from agents.rules.pace import PAGE_BYTES, PageSize
+from agents.rules.pace import PageSize
 from agents.rules.plan import Applied, Plan, Policy
 from agents.rules.settle import LoadSummary
 from agents.rules.sharing import SLOW_MS
@@ -16,6 +16,7 @@ from db.store import Store
 from db.store.fences import Fences
 from db.store.partitions import PartitionState
 from schemas.errors import BadData, Outage, TypeOutage
+from schemas.limits import PAGE_BYTES
 from schemas.messages import BatchMessage
 from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint, Refresh
@@ -138,10 +139,10 @@ class ApplyCycle:
                 if type_name not in settings.held_types:
                     raise TypeOutage(type_name, "a newer worker has added it; restart this one with the same settings")
                 while page := ids[start : start + page_size.objects]:
-                    loaded = self._source.load(type_name, page)
-                    require_shape(loaded, fingerprints)
-                    summaries[type_name].add(loaded)
-                    yield loaded, page_size.learn(loaded)
+                    for loaded in self._source.loads(type_name, page):
+                        require_shape(loaded, fingerprints)
+                        summaries[type_name].add(loaded)
+                        yield loaded, page_size.learn(loaded)
                     start += len(page)
             except TypeOutage as outage:
                 summaries[type_name].paused = str(outage)

@@ -35,6 +35,7 @@ class DefinitionMonitor:
     # For each type, an object whose loss would show that the store was emptied.
     _sentinels: dict[str, str | None] = field(default_factory=dict)
     _empty: set[str] = field(default_factory=set)
+    _warned_of: set[str] = field(default_factory=set)
 
     @cached_property
     def _types(self) -> dict[str, TypeSettings]:
@@ -136,6 +137,10 @@ class DefinitionMonitor:
     def _follow_columns(self, name: str, settings: TypeSettings, held: HeldType) -> None:
         definitions = self.store.definitions
         shape = self.source.shape(name, refresh=True)
+        if name not in self._warned_of:
+            for warning in self.source.warnings(name):
+                log.warning("A type's settings are probably wrong", warning=warning)
+            self._warned_of.add(name)
         if shape.fingerprint == held.fingerprint:
             if held.unfilled and definitions.is_refilling(name, now_ms()):
                 return

@@ -13,10 +13,9 @@ from msgspec import Struct
 from agents.rules.pace import PageSize
 from db.source import Source
 from db.store import Store
-from db.store.objects import Stored
 from schemas.documents import same_document
 from schemas.limits import MAX_ID_CHARS
-from schemas.objects import LoadResult, Page
+from schemas.objects import LoadResult, Page, is_storable
 from topics.placement import refreshes_of
 
 log = structlog.get_logger()
@@ -69,15 +68,15 @@ class Reconciler:
         after = None
         while ids := self._store.objects.ids(type_name, after, self._page_objects):
             present = self._source.present(type_name, ids)
-            extra = self._store.objects.get(type_name, [object_id for object_id in ids if object_id not in present])
-            differences = [Difference(object_id, "extra", hash(stored)) for object_id, stored in extra.items()]
+            extra = self._store.objects.each(type_name, [object_id for object_id in ids if object_id not in present])
+            differences = [Difference(object_id, "extra", hash(stored)) for object_id, stored in extra]
             yield Compared(type_name, 0, differences, len(ids))
             after = ids[-1]
 
     def unchanged(self, earlier: Compared) -> Compared:
         """Those differences that are still exactly as they were."""
-        loaded = self._source.load(earlier.type, [one.id for one in earlier.differences])
-        now = {one.id: one for one in self._differences(loaded)}
+        loads = self._source.loads(earlier.type, [one.id for one in earlier.differences])
+        now = {one.id: one for loaded in loads for one in self._differences(loaded)}
         return Compared(earlier.type, 0, [one for one in earlier.differences if now.get(one.id) == one])
 
     def recheck(self, earlier: Compared) -> Compared:
@@ -96,27 +95,15 @@ class Reconciler:
         self._store.pending.order(refresh=refreshes_of(type_name, storable, partitions))
 
     def _differences(self, loaded: LoadResult) -> list[Difference]:
-        gone = [*loaded.absent, *loaded.aliases]
-        asked = [*loaded.ids, *gone, *filter(is_storable, loaded.failed)]
-        stored = self._store.objects.get(loaded.shape.type, asked)
-        found = [
-            _difference(object_id, stored.get(object_id), document)
-            for object_id, version, document in zip(loaded.ids, loaded.versions, loaded.documents, strict=True)
-            if not _is_equal(stored.get(object_id), version, document)
-        ]
-        found += [_difference(object_id, stored.get(object_id), reason) for object_id, reason in loaded.failed.items()]
-        return found + [Difference(id_, "extra", hash(stored[id_])) for id_ in gone if id_ in stored]
-
-
-def is_storable(object_id: str) -> bool:
-    return len(object_id) <= MAX_ID_CHARS and "\0" not in object_id
-
-
-def _is_equal(stored: Stored | None, version: int | None, document: str) -> bool:
-    return stored is not None and stored.version == version and same_document(stored.document, document)
-
-
-def _difference(object_id: str, stored: Stored | None, in_source: str) -> Difference:
-    if stored is None:
-        return Difference(object_id, "missing", hash(in_source))
-    return Difference(object_id, "stale", hash(stored))
+        unmatched = dict(zip(loaded.ids, zip(loaded.versions, loaded.documents, strict=True), strict=True))
+        gone = set(loaded.gone)
+        failed = {object_id: reason for object_id, reason in loaded.failed.items() if object_id not in gone}
+        asked = [*loaded.ids, *gone, *filter(is_storable, failed)]
+        found = []
+        for object_id, stored in self._store.objects.each(loaded.shape.type, asked):
+            if (row := unmatched.pop(object_id, None)) is None:
+                found.append(Difference(object_id, "stale" if failed.pop(object_id, None) else "extra", hash(stored)))
+            elif stored.version != row[0] or not same_document(stored.document, row[1]):
+                found.append(Difference(object_id, "stale", hash(stored)))
+        found += [Difference(object_id, "missing", hash(document)) for object_id, (_, document) in unmatched.items()]
+        return found + [Difference(object_id, "missing", hash(reason)) for object_id, reason in failed.items()]

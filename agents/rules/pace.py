@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from schemas.limits import PAGE_BYTES
 from schemas.objects import LoadResult
 
-PAGE_BYTES = 4 * 1024 * 1024
 # Until a load has found a document.
 _UNSEEN_OBJECTS = 256
 _MAX_DUE_PAGE = 1000

@@ -174,7 +174,9 @@ class Plan:
             self._receive(arrival, changes[arrival.group.type], summaries.get(arrival.group.type))
         for type_name, object_id in self._refreshes:
             summary = summaries.get(type_name)
-            if summary and (summary.paused or object_id in summary.failed) and object_id not in changes[type_name]:
+            # An id that is no longer a key has just had its object removed, which is all that was wanted.
+            failed = summary and (summary.paused or (object_id in summary.failed and object_id not in summary.invalid))
+            if failed and object_id not in changes[type_name]:
                 one = Waiting(type_name, object_id, ExpectedChange(), "looking", self._now, self._now, -1)
                 changes[type_name][object_id] = one
 

@@ -15,6 +15,7 @@ class LoadSummary:
     def __init__(self) -> None:
         self.present: dict[str, int | None] = {}
         self.failed: dict[str, str] = {}
+        self.invalid: set[str] = set()
         self.loose_key = False
         # A WHERE may hide rows of the type. If so, the missing objects that the store held until this cycle.
         self.filtered = False
@@ -26,6 +27,7 @@ class LoadSummary:
         self.present.update(zip(loaded.ids, loaded.versions, strict=True))
         self.present.update(loaded.alias_versions)
         self.failed.update(loaded.failed)
+        self.invalid |= loaded.invalid
         self.loose_key = loaded.shape.loose_key
 
 

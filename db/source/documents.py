@@ -1,6 +1,7 @@
 """From columns of values to JSON documents, a whole batch at a time."""
 
 import re
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -32,7 +33,7 @@ class Records:
         for column, part in zip(self._columns, values, strict=False):
             try:
                 converted.append(column.convert(part) if column.convert else part)
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, ArithmeticError, struct.error) as error:
                 raise BadData(f"column {column.name}: {error}") from error
             except RecursionError:
                 raise BadData(_TOO_DEEP) from None

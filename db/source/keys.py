@@ -3,7 +3,6 @@
 import base64
 import re
 import uuid
-from calendar import isleap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -22,12 +21,10 @@ _INTEGER = re.compile(r"\s*([+-]?[0-9]+)(\.0*)?\s*")
 _DECIMAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\s*")
 _UUID_LINES = re.compile(r"(?:[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}\0)*+")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-# Times that a database can hold and Python cannot: infinite, zero, before the year 1 or after 9999.
-_BEYOND_PYTHON = re.compile(
-    r"-?infinity|(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)(T[\d:.+]+)?"
-    r"|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+"
-)
-_NO_SUCH_DAY = re.compile(r"(\d{4})-(02-29|02-3[01]|(0[469]|11)-31)(T\d\d:\d\d:\d\d(\.\d{6})?)?")
+# Times that PostgreSQL can hold and Python cannot: infinite, before the year 1 or after 9999.
+_BEYOND_PYTHON = re.compile(r"-?infinity|\d{4}-[-\d :.+]+ BC|\d{5,}-[-\d :.+]+")
+_ANY_DAY = re.compile(r"\d{4}-(0\d|1[0-2])-([0-2]\d|3[01])", re.ASCII)
+_ZERO_DAY = "0000-00-00"
 _DURATION = re.compile(r"-?\d{2,3}:[0-5]\d:[0-5]\d(\.\d{6})?")
 _decode_integers = msgspec.json.Decoder(list[int]).decode
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -166,14 +163,10 @@ def _bytes(text: str, _column: Column) -> str:
     return base64_text(base64.b64decode(text, validate=True))
 
 
-def _beyond_python(text: str, column: Column) -> bool:
-    if column.lax_days and (match := _NO_SUCH_DAY.fullmatch(text)):
-        return match[2] != "02-29" or not isleap(int(match[1]))
-    return bool(_BEYOND_PYTHON.fullmatch(text))
-
-
 def _date(text: str, column: Column) -> str:
-    return text if _beyond_python(text, column) else date.fromisoformat(text).isoformat()
+    if (_ANY_DAY if column.any_day else _BEYOND_PYTHON).fullmatch(text):
+        return text
+    return date.fromisoformat(text).isoformat()
 
 
 def _time(text: str, _column: Column) -> str:
@@ -186,8 +179,16 @@ def _time(text: str, _column: Column) -> str:
 
 
 def _timestamp(text: str, column: Column) -> str:
-    if _beyond_python(text, column):
-        return text
+    if not column.any_day:
+        return text if _BEYOND_PYTHON.fullmatch(text) else _moment(text, column)
+    day, rest = text[:10], text[10:]
+    if day == _ZERO_DAY or (column.kind is Kind.TIMESTAMP and _ANY_DAY.fullmatch(day)):
+        # The time of day is spelled as on any other day.
+        return day + _moment(f"2000-01-02{rest}", column)[10:]
+    return _moment(text, column)
+
+
+def _moment(text: str, column: Column) -> str:
     moment = datetime.fromisoformat(text)
     if column.kind is Kind.TIMESTAMPTZ:
         return iso_text(moment if moment.tzinfo else moment.replace(tzinfo=UTC))

@@ -31,7 +31,7 @@ class Relation:
 class Child:
     name: str
     relation: Relation
-    on: tuple[str, ...]
+    on: tuple[Column, ...]
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def shape_of(type_name: str, settings: TypeSettings, layout: Layout) -> Shape:
     facts = [
         _facts(settings, layout.relation),
         settings.version,
-        [[c.name, c.on, _facts(settings.children[c.name], c.relation)] for c in layout.children],
+        [[c.name, [on.name for on in c.on], _facts(settings.children[c.name], c.relation)] for c in layout.children],
     ]
     return Shape(
         type=type_name,
@@ -157,10 +157,10 @@ def _read_child(session: Session, name: str, settings: TypeSettings, parent: Rel
         if len(child.on) != len(parent.key):
             key = ", ".join(column.name for column in parent.key)
             raise Mismatch(f"`on` does not match the parent's key ({key}). Name one column for each of those.")
-        relation, _ = _read_relation(session, child, "on", child.on)
+        relation, columns = _read_relation(session, child, "on", child.on)
     except Mismatch as mismatch:
         raise Mismatch(f"children.{name}: {mismatch}") from None
-    return Child(name, relation, child.on)
+    return Child(name, relation, tuple(columns[name] for name in child.on))
 
 
 def _require(names: Iterable[str], known: Sequence[str], setting: str, where: str) -> None:

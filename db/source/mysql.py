@@ -2,21 +2,25 @@
 
 import base64
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 import pymysql
+from pymysql.connections import TEXT_TYPES
 from pymysql.constants import ER, FIELD_TYPE, FLAG
 
 from db.names import quote_mysql
-from db.source.session import Column, Row, Session, Table
-from db.source.values import each, embed_json
+from db.source.session import Column, Row, Selection, Session, Table
+from db.source.values import each, embed_json, floats
 from schemas.objects import Kind
 
 _BINARY_CHARSET = 63
 _TEXT = "CAST({0} AS CHAR)"
+_BYTES = "CAST({0} AS BINARY)"
+_VECTOR = 242
 _INTEGER_BITS = {
     FIELD_TYPE.TINY: 8,
     FIELD_TYPE.SHORT: 16,
@@ -40,19 +44,24 @@ def _shortest_single(value: float) -> float:
     return next((number for number in shorter if abs(number) < 3.4e38 and struct.pack("f", number) == exact), value)
 
 
+def _vector(packed: bytes) -> Sequence[Any]:
+    return floats([_shortest_single(value) for (value,) in struct.iter_unpack("<f", packed)])
+
+
 _JSON = Column("", Kind.JSON, convert=each(embed_json))
 _BY_CODE = {
     # The server would round a FLOAT to six digits.
     FIELD_TYPE.FLOAT: Column("", Kind.FLOAT, "float", "{0} + 0e0", each(_shortest_single)),
     FIELD_TYPE.DOUBLE: Column("", Kind.FLOAT),
     FIELD_TYPE.BIT: Column("", Kind.INTEGER, "bit", "CAST({0} AS UNSIGNED)", bounds=range(2**64)),
-    FIELD_TYPE.DATE: Column("", Kind.DATE, select=_TEXT, lax_days=True),
+    FIELD_TYPE.DATE: Column("", Kind.DATE, select=_TEXT, any_day=True),
     FIELD_TYPE.TIME: Column("", Kind.TIME, select="REPLACE(CAST({0} AS TIME(6)), '.000000', '')"),
-    FIELD_TYPE.DATETIME: Column("", Kind.TIMESTAMP, select=_TIMESTAMP % "", lax_days=True),
+    FIELD_TYPE.DATETIME: Column("", Kind.TIMESTAMP, select=_TIMESTAMP % "", any_day=True),
     # The session's zone is UTC.
-    FIELD_TYPE.TIMESTAMP: Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % "+00:00"),
+    FIELD_TYPE.TIMESTAMP: Column("", Kind.TIMESTAMPTZ, select=_TIMESTAMP % "+00:00", any_day=True),
     FIELD_TYPE.JSON: _JSON,
     FIELD_TYPE.GEOMETRY: Column("", Kind.BYTES, "geometry"),
+    _VECTOR: Column("", Kind.JSON, "vector", _BYTES, each(_vector)),
 }
 
 
@@ -64,6 +73,13 @@ class MysqlSession(Session):
             cursor.execute(sql, params or None)
             rows: Sequence[Row] = cursor.fetchall()
             return rows
+
+    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+        self.raw.bytes_left = self.bytes_left
+        try:
+            return self.fetch(f"SELECT {selection.sql} {rest}", params)
+        finally:
+            self.bytes_left, self.raw.bytes_left = self.raw.bytes_left, sys.maxsize
 
     def table_names(self, schema: str | None, views: bool) -> list[str]:
         rows = self.fetch("SHOW FULL TABLES" + (f" FROM {self.quote(schema)}" if schema else ""))
@@ -94,7 +110,7 @@ class MysqlSession(Session):
     def describe(self, relation: str, names: Sequence[str]) -> list[Column]:
         fields = self._fields(f"SELECT {', '.join(map(self.ref, names))} FROM {relation} t LIMIT 0")
         columns = [replace(_column(field), name=name) for name, field in zip(names, fields, strict=True)]
-        return self._unmask(relation, columns, fields) if "MariaDB" in self.raw.get_server_info() else columns
+        return self._unmask(relation, columns, fields) if self.raw.is_mariadb else columns
 
     def keys_per_statement(self, key: Sequence[Column]) -> int:
         # From 1000 values on, MariaDB turns a list into a subquery, and may then pass over the index.
@@ -178,5 +194,6 @@ def _column(field: Any) -> Column:
         # These sort by their number.
         return Column("", Kind.TEXT, position="CAST({0} AS UNSIGNED)", collated=True)
     if field.charsetnr == _BINARY_CHARSET:
-        return Column("", Kind.BYTES)
+        # PyMySQL would decode a type that it does not know as ASCII.
+        return Column("", Kind.BYTES, select="{0}" if field.type_code in TEXT_TYPES else _BYTES)
     return Column("", Kind.TEXT, collated=True)

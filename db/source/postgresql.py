@@ -10,10 +10,12 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from psycopg import RawCursor
+from psycopg import DataError, RawCursor
 
-from db.source.session import Column, Row, Session, Table
+from db.names import quote
+from db.source.session import VALUE_BYTES, Column, Row, Selection, Session, Table
 from db.source.values import each, embed_json, floats, iso_text
+from schemas.errors import TooLarge
 from schemas.objects import Kind
 
 
@@ -71,7 +73,11 @@ WITH RECURSIVE chain AS (
     UNION ALL
     SELECT start, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, is_array OR typtype != 'd'
     FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd' OR typcategory = 'A')
-SELECT start, typname, typtype::text, is_array, format_type(start, -1)
+SELECT start, typname, typtype::text, is_array, format_type(start, -1), (
+    SELECT nspname FROM pg_opclass JOIN pg_am m ON m.oid = opcmethod
+    JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype) = (opcfamily, opcintype, opcintype)
+    JOIN pg_operator o ON o.oid = amopopr JOIN pg_namespace n ON n.oid = oprnamespace
+    WHERE opcintype = chain.oid AND opcdefault AND amname = 'btree' AND amopstrategy = 3 AND nspname != 'pg_catalog')
 FROM chain JOIN pg_type USING (oid) WHERE typtype != 'd' AND typcategory != 'A'"""
 _TABLE = """
 SELECT attname,
@@ -81,10 +87,67 @@ _TABLE_NAMES = """
 SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE nspname = coalesce($1, current_schema()) AND strpos($2, relkind::text) > 0 AND NOT relispartition"""
 
+_POLICIES = """
+SELECT relname, array(SELECT polname::text FROM pg_policy WHERE polrelid = c.oid AND polcmd IN ('r', '*') ORDER BY 1)
+FROM pg_class c WHERE relrowsecurity AND strpos($1, relname) > 0"""
+# libpq takes in a whole result, so the server counts the bytes. SQL can stop only by an error, here a bad cast.
+_TOO_LARGE = "Restock asks again for fewer rows, having reached byte "
+_BOUNDED = """
+SELECT {names} FROM (
+    SELECT *, sum({size}) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM ({select} OFFSET 0) selected ({names})) counted
+WHERE CASE WHEN bytes > {limit} THEN ('{too_large}' || bytes)::bool ELSE true END"""
+# Types from here on are not built in, and may be renamed or moved to another schema.
+_FIRST_USER_OID = 16384
+_BYTEA = 17
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
 
 class PostgresqlSession(Session):
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         return self._execute(sql, params).fetchall()
+
+    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+        sizes = (f"coalesce(octet_length(c{at}), 0)" for at in selection.unbounded)
+        statement = _BOUNDED.format(
+            names=", ".join(f"c{at}" for at in range(len(selection.expressions))),
+            size=" + ".join([str(VALUE_BYTES * len(selection.expressions)), *sizes]),
+            select=f"SELECT {selection.sql} {rest}",
+            limit=self.bytes_left,
+            too_large=_TOO_LARGE,
+        )
+        try:
+            return self.fetch(statement, params)
+        except DataError as error:
+            if _TOO_LARGE in (error.diag.message_primary or ""):
+                raise TooLarge from None
+            raise
+
+    def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
+        if self.raw.info.parameter_status("server_encoding") != "SQL_ASCII":
+            return self.fetch(sql, params)
+        # Such a database holds any bytes, and refuses to send as UTF-8 those that are not. It sends `bytea` as it is.
+        self.raw.command("SET LOCAL client_encoding = 'SQL_ASCII'")
+        cursor = self._execute(sql, params)
+        is_text = [column.type_code != _BYTEA for column in cursor.description or []]
+        return [
+            tuple(
+                value.decode(errors="surrogateescape") if text and isinstance(value, bytes) else value
+                for value, text in zip(row, is_text, strict=True)
+            )
+            for row in cursor
+        ]
+
+    def allow_row_security(self) -> None:
+        self.raw.command("SET LOCAL row_security = on")
+
+    def policies_behind(self, refusal: str) -> str:
+        # The message is in the server's language, and only its quoted name is of use.
+        named = [
+            f"{'policy ' + ', '.join(policies) if policies else 'no policy allows any row'} on table {table}"
+            for table, policies in self.fetch(_POLICIES, [refusal])
+            if re.search(rf"(?:[^\w\s]|«\s){re.escape(table)}(?:[^\w\s]|\s»)", refusal)
+        ]
+        return "; ".join(named) or refusal.partition("\n")[0]
 
     def table_names(self, schema: str | None, views: bool) -> list[str]:
         return sorted(name for (name,) in self.fetch(_TABLE_NAMES, [schema, "rpvmf" if views else "rp"]))
@@ -102,27 +165,43 @@ class PostgresqlSession(Session):
         assert result is not None
         types = [(result.ftype(at), result.fmod(at)) for at in range(len(names))]
         known = self.notes.setdefault("types", {})
-        if unknown := {oid for oid, _ in types} - known.keys():
+        if unknown := {oid for oid, _ in types if oid not in known or oid >= _FIRST_USER_OID}:
             known.update((row[0], row[1:]) for row in self.fetch(_TYPES, [_array(list(map(str, unknown)))]))
         return [_column(name, modifier, *known[oid]) for name, (oid, modifier) in zip(names, types, strict=True)]
 
+    def equal(self, left: Column, right: Column, right_alias: str) -> str:
+        equals = _operator(left, "=") if left.operator_schema == right.operator_schema else "="
+        return f"{self.ref(left.name)} {equals} {self.ref(right.name, right_alias)}"
+
+    def can_hold(self, key: Sequence[Column], parts: Sequence[Sequence[str]]) -> bool:
+        params: list[Any] = []
+        try:
+            self.fetch(f"SELECT {', '.join(f'cardinality({array})' for array in _arrays(key, parts, params))}", params)
+        except DataError:
+            return False
+        return True
+
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:
-        arrays = []
-        for column, texts in zip(key, parts, strict=True):
-            if column.kind is Kind.BYTES:
-                texts = [f"\\x{base64.b64decode(text).hex()}" for text in texts]
-            params.append(_array(texts))
-            arrays.append(f"${len(params)}::{column.cast}[]")
+        arrays = _arrays(key, parts, params)
         if len(key) == 1:
-            return f"{self.refs(key)} = ANY({arrays[0]})"
-        return f"({self.refs(key)}) IN (SELECT {', '.join(f'unnest({array})' for array in arrays)})"
+            return f"{self.refs(key)} {_operator(key[0], '=')} ANY({arrays[0]})"
+        asked = ", ".join(f"unnest({array}) AS k{at}" for at, array in enumerate(arrays))
+        equal = " AND ".join(f"{self.ref(c.name)} {_operator(c, '=')} asked.k{at}" for at, c in enumerate(key))
+        return f"EXISTS (SELECT FROM (SELECT {asked}) asked WHERE {equal})"
 
     def after(self, key: Sequence[Column], position: Sequence[Any], params: list[Any]) -> str:
-        marks = []
-        for column, value in zip(key, position, strict=True):
-            params.append(value if isinstance(value, bytes) else str(value))
-            marks.append(f"${len(params)}::{column.cast}")
-        return f"({self.refs(key)}) > ({', '.join(marks)})"
+        marks = [_parameter(column, value, params) for column, value in zip(key, position, strict=True)]
+        if len({column.operator_schema for column in key}) == 1:
+            return f"({self.refs(key)}) {_operator(key[0], '>')} ({', '.join(marks)})"
+        # A comparison of rows takes all its operators from one schema.
+        tests = [
+            {name: f"{self.ref(column.name)} {_operator(column, name)} {mark}" for name in (">", ">=")}
+            for column, mark in zip(key, marks, strict=True)
+        ]
+        condition = tests[-1][">"]
+        for test in reversed(tests[:-1]):
+            condition = f"{test['>=']} AND ({test['>']} OR {condition})"
+        return condition
 
     def estimate(self, schema: str | None, name: str) -> int | None:
         sql = "SELECT reltuples::int8 FROM pg_class WHERE oid = to_regclass($1)"
@@ -132,12 +211,37 @@ class PostgresqlSession(Session):
         return RawCursor(self.raw).execute(sql.encode(), params)
 
 
+def _operator(column: Column, name: str) -> str:
+    """ORDER BY finds a type's own operators in any schema. A bare `>` off the search path would compare as text."""
+    return f"OPERATOR({quote(column.operator_schema)}.{name})" if column.operator_schema else name
+
+
+def _parameter(column: Column, value: Any, params: list[Any]) -> str:
+    mark = f"${len(params) + 1}"
+    if isinstance(value, str) and not value.isascii() and _NOT_UTF8.search(value):
+        value, mark = value.encode(errors="surrogateescape"), f"convert_from({mark}, 'SQL_ASCII')"
+    params.append(value if isinstance(value, bytes) else str(value))
+    return f"{mark}::{column.cast}"
+
+
+def _arrays(key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> list[str]:
+    arrays = []
+    for column, texts in zip(key, parts, strict=True):
+        if column.kind is Kind.BYTES:
+            texts = [f"\\x{base64.b64decode(text).hex()}" for text in texts]
+        params.append(_array(texts))
+        arrays.append(f"${len(params)}::{column.cast}[]")
+    return arrays
+
+
 def _array(texts: Sequence[str]) -> str:
     escaped = "\0".join(texts).replace("\\", "\\\\").replace('"', '\\"')
     return '{"' + escaped.replace("\0", '","') + '"}'
 
 
-def _column(name: str, modifier: int, type_name: str, category: str, is_array: bool, cast: str) -> Column:
+def _column(
+    name: str, modifier: int, type_name: str, category: str, is_array: bool, cast: str, operator_schema: str | None
+) -> Column:
     column = _BUILT_IN.get(type_name) or Column("", Kind.TEXT, select=_TEXT, loose=category != "e")
     if is_array:
         return _array_column(name, type_name, composite=category == "c")
@@ -145,7 +249,7 @@ def _column(name: str, modifier: int, type_name: str, category: str, is_array: b
         # The low 11 bits hold the scale, which can be negative.
         scale = None if modifier < 0 else max(0, (((modifier - 4) & 0x7FF) ^ 1024) - 1024)
         column = replace(column, scale=scale, loose=scale is None)
-    return replace(column, name=name, type=type_name, cast=cast)
+    return replace(column, name=name, type=type_name, cast=cast, operator_schema=operator_schema)
 
 
 def _array_column(name: str, type_name: str, composite: bool) -> Column:

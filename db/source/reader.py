@@ -9,7 +9,7 @@ from typing import Any
 from db.source import keys
 from db.source.documents import Records, encode
 from db.source.layout import Child, Layout
-from db.source.session import Columns, Row, Session, transposed
+from db.source.session import Column, Columns, Row, Selection, Session, transposed
 from schemas.errors import BadData
 from schemas.objects import Kind, LoadResult, Shape
 
@@ -20,7 +20,7 @@ _PLAIN_KINDS = {Kind.INTEGER, Kind.BOOLEAN, Kind.TEXT, Kind.UUID, Kind.DATE, Kin
 
 
 class Reader:
-    """Immutable, and so shared between threads. Its methods raise the driver's errors, and BadData."""
+    """Immutable, and so shared between threads. Its methods raise the driver's errors, BadData and TooLarge."""
 
     def __init__(self, session: Session, layout: Layout, shape: Shape) -> None:
         self.layout = layout
@@ -38,9 +38,9 @@ class Reader:
         version = [session.selected(layout.version)] if layout.version else []
         fields = [session.selected(column) for column in layout.relation.fields]
         selected = list(dict.fromkeys(fields + version + position))
-        self._selected = tuple(selected)
-        self._select = ", ".join(selected)
-        self._plain = all(column.kind in _PLAIN_KINDS for column in layout.relation.fields)
+        unbounded = [session.selected(column) for column in layout.relation.fields if column.unbounded]
+        plain = all(column.kind in _PLAIN_KINDS for column in layout.relation.fields)
+        self._selection = Selection(tuple(selected), tuple(map(selected.index, unbounded)), plain)
         self._select_key = ", ".join(key)
         self._select_position = ", ".join(position)
         self._key_at = list(map(selected.index, key))
@@ -52,7 +52,7 @@ class Reader:
         parts = [
             part
             for among, params in self._conditions(session, ids)
-            if (part := session.fetch_columns(self._selected, f"{self._from} WHERE {among}", params, self._plain))
+            if (part := session.fetch_columns(self._selection, f"{self._from} WHERE {among}", params, len(ids)))
         ]
         values = parts[0] if len(parts) == 1 else [list(chain(*column)) for column in zip(*parts, strict=True)]
         loaded = self._objects(session, values)
@@ -70,11 +70,14 @@ class Reader:
         return loaded
 
     def present(self, session: Session, ids: list[str]) -> list[str]:
-        return self._ids(self._fetch(session, f"SELECT {self._select_key} {self._from}", ids))
+        rows: list[Row] = []
+        for among, params in self._conditions(session, ids):
+            rows += session.fetch(f"SELECT {self._select_key} {self._from} WHERE {among}", params)
+        return self._ids(rows)
 
     def page(self, session: Session, after: Sequence[Any] | None, limit: int) -> tuple[LoadResult, list[Any] | None]:
         """The objects after a position, and the next position if more follow."""
-        rows = session.fetch(*self._page_statement(session, self._select, after, limit))
+        rows = session.fetch_bounded(self._selection, *self._page_clauses(session, after, limit))
         position = None
         if len(rows) > limit:
             position = [rows[limit - 1][at] for at in self._position_at]
@@ -84,34 +87,30 @@ class Reader:
         return self._objects(session, transposed(rows)), position
 
     def page_of_ids(
-        self, session: Session, after: Sequence[Any] | None, limit: int
+        self, session: Session, after: Sequence[Any] | None, limit: int, through: int | None = None
     ) -> tuple[list[str], list[Any] | None]:
-        select = f"{self._select_key}, {self._select_position}"
-        rows = session.fetch_keys(*self._page_statement(session, select, after, limit))
+        """`through` is the last value wanted of a key that is one integer."""
+        rest, params = self._page_clauses(session, after, limit, through)
+        rows = session.fetch_keys(f"SELECT {self._select_key}, {self._select_position} {rest}", params)
         position = list(rows[limit - 1][len(self.key) :]) if len(rows) > limit else None
         return list(dict.fromkeys(self._ids(rows[:limit]))), position
 
     def count(self, session: Session) -> int:
         return int(session.fetch(f"SELECT count(*) {self._from}")[0][0])
 
-    def _page_statement(
-        self, session: Session, select: str, after: Sequence[Any] | None, limit: int
+    def _page_clauses(
+        self, session: Session, after: Sequence[Any] | None, limit: int, through: int | None = None
     ) -> tuple[str, list[Any]]:
         params: list[Any] = []
         conditions = [f"{session.ref(column.name)} IS NOT NULL" for column in self.key]
         if after is not None:
             conditions.insert(0, session.after(self.key, after, params))
-        where = " AND ".join(conditions)
+        if through is not None:
+            conditions.append(f"{session.refs(self.key)} <= {through:d}")
         return (
-            f"SELECT {select} {self._from} WHERE {where} ORDER BY {session.refs(self.key)} LIMIT {limit + 1}",
+            f"{self._from} WHERE {' AND '.join(conditions)} ORDER BY {session.refs(self.key)} LIMIT {limit + 1}",
             params,
         )
-
-    def _fetch(self, session: Session, select: str, ids: list[str], order: str = "") -> list[Row]:
-        rows: list[Row] = []
-        for among, params in self._conditions(session, ids):
-            rows += session.fetch(f"{select} WHERE {among} {order}", params)
-        return rows
 
     def _conditions(self, session: Session, ids: list[str]) -> Iterator[tuple[str, list[Any]]]:
         for chunk in _chunks(ids, session.keys_per_statement(self.key)):
@@ -160,13 +159,15 @@ class Reader:
 
     def _children(self, session: Session, child: Child, records: Records, ids: list[str]) -> dict[str, list[Any]]:
         # The join leaves it to the database which parent a child has, whatever the types and collations.
-        pairs = zip(self.key, child.on, strict=True)
-        on = " AND ".join(f"{session.ref(column.name)} = {session.ref(name, 'c')}" for column, name in pairs)
-        fields = ", ".join(session.selected(column, "c") for column in child.relation.fields)
-        select = f"SELECT {self._select_key}, {fields} {self._from} JOIN {child.relation.sql} c ON {on}"
+        on = " AND ".join(session.equal(*pair, "c") for pair in zip(self.key, child.on, strict=True))
+        selection = _selection(session, [(self.key, "t"), (child.relation.fields, "c")])
         order = f"ORDER BY {session.refs(self.key)}, {session.refs(child.relation.key, 'c')}"
+        rows: list[Row] = []
+        for among, params in self._conditions(session, ids):
+            rest = f"{self._from} JOIN {child.relation.sql} c ON {on} WHERE {among} {order}"
+            rows += session.fetch_bounded(selection, rest, params)
         by_parent = defaultdict(list)
-        if rows := self._fetch(session, select, ids, order):
+        if rows:
             values = transposed(rows)
             parents = keys.ids_of(self.key, values[: len(self.key)])
             for parent, record in zip(parents, records.make(values[len(self.key) :]), strict=True):
@@ -188,6 +189,13 @@ class Reader:
             rows = session.fetch(" UNION ALL ".join(selects), params)
             own.update((chunk[row[-1]], found) for row, found in zip(rows, self._ids(rows), strict=True))
         return {asked: found for asked, found in own.items() if asked != found}
+
+
+def _selection(session: Session, parts: Sequence[tuple[Sequence[Column], str]]) -> Selection:
+    """Of columns, each set under its table's alias."""
+    selected = [(session.selected(column, alias), column) for columns, alias in parts for column in columns]
+    unbounded = tuple(at for at, (_, column) in enumerate(selected) if column.unbounded)
+    return Selection(tuple(expression for expression, _ in selected), unbounded)
 
 
 def keep(loaded: LoadResult, wanted: list[bool]) -> None:

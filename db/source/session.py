@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from db.names import quote
@@ -12,6 +13,8 @@ Row = tuple[Any, ...]
 # Turns one column of a result into values that msgspec writes as the document needs them.
 Convert = Callable[[Sequence[Any]], Sequence[Any]]
 Columns = Sequence[Sequence[Any]]
+# What any value counts for against a limit in bytes, so that many small ones reach it too.
+VALUE_BYTES = 8
 
 
 def transposed(rows: Sequence[Row]) -> Columns:
@@ -41,8 +44,30 @@ class Column:
     loose: bool = False
     # The selected value finds its row again, and so can be part of a key.
     identifies: bool = True
-    # Every month can have 31 days.
-    lax_days: bool = False
+    # A date may be one that no calendar has, such as 2024-02-30 or 0000-00-00.
+    any_day: bool = False
+    # The schema of the operators that agree with the type's order, if they are an extension's.
+    operator_schema: str | None = None
+
+    @property
+    def unbounded(self) -> bool:
+        """The selected value is text or bytes of any length."""
+        return self.kind in (Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.DECIMAL, Kind.ANY)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The expressions of a SELECT."""
+
+    expressions: tuple[str, ...]
+    # The places of those whose values have no bound on their length.
+    unbounded: tuple[int, ...]
+    # Integers and text are expected.
+    plain: bool = False
+
+    @cached_property
+    def sql(self) -> str:
+        return ", ".join(self.expressions)
 
 
 @dataclass(frozen=True)
@@ -58,9 +83,10 @@ class Session(ABC):
     dynamic: ClassVar[bool] = False
     quote = staticmethod(quote)
 
-    def __init__(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:
+    def __init__(self, raw: Any, notes: dict[str, Any], timeout_ms: int, max_bytes: int) -> None:
         self.raw = raw
         self.timeout_ms = timeout_ms
+        self.bytes_left = max_bytes
         # Lives as long as the connection.
         self.notes = notes
 
@@ -76,9 +102,13 @@ class Session(ABC):
     @abstractmethod
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]: ...
 
-    def fetch_columns(self, selected: Sequence[str], rest: str, params: Sequence[Any], plain: bool) -> Columns:
-        """The values of each expression, or nothing if there is no row. `plain` if integers and text are expected."""
-        return transposed(self.fetch(f"SELECT {', '.join(selected)} {rest}", params))
+    @abstractmethod
+    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+        """Raises TooLarge before much more than `bytes_left` is in memory."""
+
+    def fetch_columns(self, selection: Selection, rest: str, params: Sequence[Any], keys: int) -> Columns:
+        """Like `fetch_bounded`, for so many keys: the values of each expression, or nothing if there is no row."""
+        return transposed(self.fetch_bounded(selection, rest, params))
 
     def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         """Like `fetch`, but text that cannot be decoded is no error."""
@@ -104,6 +134,20 @@ class Session(ABC):
 
     def keys_per_statement(self, key: Sequence[Column]) -> int:
         return 100_000
+
+    def equal(self, left: Column, right: Column, right_alias: str) -> str:
+        return f"{self.ref(left.name)} = {self.ref(right.name, right_alias)}"
+
+    def can_hold(self, key: Sequence[Column], parts: Sequence[Sequence[str]]) -> bool:
+        """False if the key's types have no such values. No statement can follow then."""
+        return True
+
+    def allow_row_security(self) -> None:  # noqa: B027
+        """Let row-level policies hide rows from this session's statements."""
+
+    def policies_behind(self, refusal: str) -> str:
+        """Names the row-level policies on the table that an error message is about."""
+        return refusal
 
     @abstractmethod
     def among(self, key: Sequence[Column], parts: Sequence[Sequence[str]], params: list[Any]) -> str:

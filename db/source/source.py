@@ -3,28 +3,31 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial, reduce
+from itertools import chain
 from time import monotonic
 from typing import TypeVar
 
 from msgspec import Struct
 
 from db.database import Database
-from db.failures import DRIVER_ERRORS, statement_fault
+from db.failures import DRIVER_ERRORS, is_row_security, is_too_slow, statement_fault
 from db.settings import SourceSettings, TypeSettings
-from db.source import keys
-from db.source.cursors import read_cursor, write_cursor
+from db.source.answers import merge
 from db.source.filters import is_filtered
+from db.source.isolation import SlowRows
 from db.source.layout import Mismatch, read_layout, shape_of
 from db.source.mysql import MysqlSession
 from db.source.postgresql import PostgresqlSession
-from db.source.reader import Reader, keep
+from db.source.reader import Reader
 from db.source.references import contradicted_children
 from db.source.session import Session
 from db.source.sqlite import SqliteSession
+from db.source.type_reads import TypeReads
 from db.source.visibility import read_visibility
 from schemas.commits import Commit, Visibility
-from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
-from schemas.limits import shorten
+from schemas.errors import BadData, Conflict, Outage, Refused, TooSlow, TypeOutage
+from schemas.limits import MAX_READ_BYTES
 from schemas.objects import LoadResult, Page, Shape
 
 T = TypeVar("T")
@@ -66,7 +69,7 @@ class Source:
         self._session_class = _SESSIONS[self.database.url.get_driver_name()]
         self._timeout_ms = settings.timeout_ms
         self._types = types
-        self._readers: dict[str, Reader] = {}
+        self._reads: dict[str, TypeReads] = {}
         self._slow_failures: dict[str, tuple[float, TypeOutage]] = {}
         # sqlite3 gives up the GIL at every row, so two threads that fetch at once mostly wait for each other.
         self._fetching: AbstractContextManager[object] = (
@@ -78,25 +81,34 @@ class Source:
 
     def shape(self, type_name: str, refresh: bool = False) -> Shape:
         if not refresh:
-            return self._reader(type_name).shape
+            return self._reads_of(type_name).reader.shape
         with self._noting_slow_failure(type_name):
-            return self._refresh(type_name).shape
+            return self._refresh(type_name).reader.shape
 
-    def load(self, type_name: str, ids: list[str]) -> LoadResult:
-        """Read distinct ids on a fresh snapshot. An object that cannot be read fails alone."""
+    def loads(self, type_name: str, ids: list[str]) -> Iterator[LoadResult]:
+        """Read distinct ids on fresh snapshots, some megabytes at a time. An object that cannot be read fails alone."""
         until, failure = self._slow_failures.get(type_name, (0.0, None))
         if failure is not None and monotonic() < until:
             raise failure.with_traceback(None)
+
+        def begin(reads: TypeReads) -> Iterator[LoadResult]:
+            pages = map(partial(self._confirm_invalid, reads), reads.loads(ids))
+            return chain([next(pages)], pages)
+
         with self._noting_slow_failure(type_name):
-            return self._following(type_name, lambda reader: self._load(reader, ids))
+            yield from self._following(type_name, begin)
+
+    def load(self, type_name: str, ids: list[str]) -> LoadResult:
+        """Like `loads`, for a few ids: all their documents are in memory at once."""
+        return reduce(merge, self.loads(type_name, ids))
 
     def scan(self, type_name: str, cursor: str | None, limit: int) -> Page:
-        """Up to `limit` objects after the cursor. If the key has changed since, the scan starts again."""
-        return self._following(type_name, lambda reader: self._scan(reader, cursor, limit))
+        """Up to `limit` objects after the cursor, and fewer if they are large. A changed key starts the scan again."""
+        return self._following(type_name, lambda reads: reads.scan(cursor, limit))
 
     def present(self, type_name: str, ids: list[str]) -> set[str]:
         """The ids that the source has under exactly this spelling."""
-        return self._following(type_name, lambda reader: self._present(reader, ids))
+        return self._following(type_name, lambda reads: reads.present(ids))
 
     def count(self, type_name: str) -> int:
         """The number of objects, or for a large table the database's estimate."""
@@ -105,6 +117,8 @@ class Source:
     def warnings(self, type_name: str) -> list[str]:
         """What is probably a mistake in the type's settings, although it can be read. Each line has its remedy."""
         key = self.shape(type_name).key
+        if not self._types[type_name].children:
+            return []
         with self.database.connect() as connection:
             found = contradicted_children(connection, self._types[type_name], key)
         return [f"types.{type_name}: {warning}" for warning in found]
@@ -122,19 +136,43 @@ class Source:
         return [TableInfo(name, table.key, table.columns) for name, table in tables.items() if table]
 
     @contextmanager
-    def _session(self, type_name: str | None, snapshot: bool = False) -> Iterator[Session]:
+    def _session(
+        self,
+        type_name: str | None,
+        snapshot: bool = False,
+        timeout_ms: int | None = None,
+        max_bytes: int = MAX_READ_BYTES,
+    ) -> Iterator[Session]:
+        begin = self.database.snapshot if snapshot else self.database.connect
         try:
-            with self._fetching, self.database.snapshot() if snapshot else self.database.connect() as connection:
+            with self._fetching, begin(timeout_ms) as connection:
                 try:
                     raw = connection.connection.driver_connection
-                    yield self._session_class(raw, connection.info, self._timeout_ms)
+                    session = self._session_class(raw, connection.info, timeout_ms or self._timeout_ms, max_bytes)
+                    if type_name and self._types[type_name].allow_row_security:
+                        session.allow_row_security()
+                    yield session
                 except DRIVER_ERRORS as error:
                     if type_name and (fault := statement_fault(error)):
-                        raise TypeOutage(type_name, fault) from error
+                        raise (TooSlow if is_too_slow(error) else TypeOutage)(type_name, fault) from error
                     raise
+        except TypeOutage as outage:
+            if is_row_security(outage.__cause__):
+                raise self._naming_policies(outage) from None
+            raise
         except Conflict as conflict:
             # A standby cancels readers that hold up its recovery.
             raise Outage("source", f"{self.database}: {conflict}") from conflict
+
+    def _naming_policies(self, outage: TypeOutage) -> TypeOutage:
+        with self._session(None) as session:
+            policies = session.policies_behind(str(outage.__cause__))
+        return TypeOutage(
+            outage.type_name,
+            f"row-level security may hide rows from the user of source.url ({policies}), and their objects would be "
+            f"deleted. Give that user BYPASSRLS, or if the replica is meant to hold only the rows that it may see, "
+            f"set types.{outage.type_name}.allow_row_security = true.",
+        )
 
     @contextmanager
     def _noting_slow_failure(self, type_name: str) -> Iterator[None]:
@@ -148,148 +186,47 @@ class Source:
             raise
         self._slow_failures.pop(type_name, None)
 
-    def _reader(self, type_name: str) -> Reader:
-        return self._readers.get(type_name) or self._refresh(type_name)
+    def _reads_of(self, type_name: str) -> TypeReads:
+        return self._reads.get(type_name) or self._refresh(type_name)
 
-    def _refresh(self, type_name: str) -> Reader:
+    def _refresh(self, type_name: str) -> TypeReads:
         if type_name not in self._types:
             raise Refused(f"There is no type {type_name}. Define it under [types.{type_name}] in restock.toml.")
         settings = self._types[type_name]
         try:
             with self._session(type_name) as session:
                 layout = read_layout(session, settings)
-                reader = self._readers.get(type_name)
-                if reader is None or reader.layout != layout:
+                reads = self._reads.get(type_name)
+                if reads is None or reads.reader.layout != layout:
                     reader = Reader(session, layout, shape_of(type_name, settings, layout))
-                    self._readers[type_name] = reader
-                return reader
+                    reads = TypeReads(reader, partial(self._session, type_name), SlowRows(self._timeout_ms))
+                    self._reads[type_name] = reads
+                return reads
         except (Mismatch, BadData, TypeOutage) as error:
             # The old statements may still run, but the type stays paused until the cause is gone.
-            self._readers.pop(type_name, None)
+            self._reads.pop(type_name, None)
             raise error if isinstance(error, TypeOutage) else TypeOutage(type_name, str(error)) from None
 
-    def _following(self, type_name: str, read: Callable[[Reader], T]) -> T:
+    def _following(self, type_name: str, read: Callable[[TypeReads], T]) -> T:
         """Read, and if that fails because the table has changed, read again in its new shape."""
-        reader = self._reader(type_name)
+        reads = self._reads_of(type_name)
         while True:
             try:
-                return read(reader)
+                return read(reads)
             except TypeOutage:
-                stale, reader = reader, self._refresh(type_name)
-                if reader.layout == stale.layout:
+                stale, reads = reads, self._refresh(type_name)
+                if reads.reader.layout == stale.reader.layout:
                     raise
 
-    def _load(self, reader: Reader, ids: list[str]) -> LoadResult:
-        if keys.well_spelled(reader.key, ids):
-            loaded = self._find(reader, ids)
-            if not loaded.aliases and len(loaded.ids) + len(loaded.absent) + len(loaded.failed) == len(ids):
-                return loaded
-            return _answer(loaded, dict(zip(ids, ids, strict=True)), {})
-        spelled, complaints = self._spell(reader, ids)
-        return _answer(self._find(reader, list(dict.fromkeys(spelled.values()))), spelled, complaints)
+    def _confirm_invalid(self, reads: TypeReads, loaded: LoadResult) -> LoadResult:
+        """An id gets no second try, so it must not be judged by a key that a migration has just changed."""
+        if loaded.invalid and self._refresh(loaded.shape.type).reader.layout != reads.reader.layout:
+            raise TypeOutage(loaded.shape.type, "its columns have just changed")
+        return loaded
 
-    def _spell(self, reader: Reader, ids: list[str]) -> tuple[dict[str, str], dict[str, str]]:
-        """The spelling to look for, and why an id fails unless it is found."""
-        spelled, complaints = {}, {}
-        for asked in ids:
-            try:
-                spelled[asked], complaint = keys.spell(reader.key, asked, self._session_class.dynamic)
-            except ValueError as error:
-                complaint = str(error)
-            if complaint:
-                complaints[asked] = shorten(complaint)
-        return spelled, complaints
-
-    def _find(self, reader: Reader, ids: list[str]) -> LoadResult:
-        """Halve the ids until each bad row stands alone."""
-        try:
-            with self._session(reader.shape.type, reader.needs_snapshot) as session:
-                return reader.find(session, ids)
-        except BadData as error:
-            if len(ids) == 1:
-                return LoadResult(reader.shape, failed={ids[0]: shorten(str(error))})
-        half = len(ids) // 2
-        return _merge(self._find(reader, ids[:half]), self._find(reader, ids[half:]))
-
-    def _scan(self, reader: Reader, cursor: str | None, limit: int) -> Page:
-        after = read_cursor(reader.key, cursor)
-        try:
-            with self._session(reader.shape.type, bool(reader.layout.children)) as session:
-                loaded, position = reader.page(session, after, limit)
-        except BadData:
-            with _whole_type(reader), self._session(reader.shape.type) as session:
-                ids, position = reader.page_of_ids(session, after, limit)
-            found = self._load(reader, ids)
-            loaded = LoadResult(reader.shape, found.ids, found.versions, found.documents, failed=found.failed)
-        loaded.failed = {_printable(object_id): reason for object_id, reason in loaded.failed.items()}
-        return Page(loaded, write_cursor(reader.key, position))
-
-    def _present(self, reader: Reader, ids: list[str]) -> set[str]:
-        if not keys.well_spelled(reader.key, ids):
-            ids = [asked for asked, own in self._spell(reader, ids)[0].items() if asked == own]
-        try:
-            with self._session(reader.shape.type) as session:
-                return set(ids).intersection(reader.present(session, ids))
-        except BadData:
-            if len(ids) == 1:
-                return set()
-        half = len(ids) // 2
-        return self._present(reader, ids[:half]) | self._present(reader, ids[half:])
-
-    def _count(self, reader: Reader) -> int:
-        settings = self._types[reader.shape.type]
-        with _whole_type(reader), self._session(reader.shape.type) as session:
+    def _count(self, reads: TypeReads) -> int:
+        type_name = reads.reader.shape.type
+        settings = self._types[type_name]
+        with self._session(type_name) as session:
             estimate = session.estimate(settings.schema_name, settings.table) if settings.table else None
-            return estimate if estimate and estimate >= _COUNT_EXACTLY_BELOW else reader.count(session)
-
-
-@contextmanager
-def _whole_type(reader: Reader) -> Iterator[None]:
-    """Around a statement whose failure cannot be laid on one object."""
-    try:
-        yield
-    except BadData as error:
-        detail = f"its keys cannot be listed: {error}. Correct the row or the query."
-        raise TypeOutage(reader.shape.type, detail) from error
-
-
-def _printable(object_id: str) -> str:
-    return object_id.encode(errors="backslashreplace").decode()
-
-
-def _merge(loaded: LoadResult, other: LoadResult) -> LoadResult:
-    if loaded.aliases or other.aliases:
-        # Both halves can have been led to the same row. The later load wins.
-        later = {*other.ids, *other.absent, *other.failed}
-        keep(loaded, [object_id not in later for object_id in loaded.ids])
-    loaded.ids += other.ids
-    loaded.versions += other.versions
-    loaded.documents += other.documents
-    loaded.absent += other.absent
-    loaded.aliases |= other.aliases
-    loaded.failed |= other.failed
-    return loaded
-
-
-def _answer(found: LoadResult, spelled: dict[str, str], complaints: dict[str, str]) -> LoadResult:
-    """Restate what was found under the ids that were asked for, each in one place."""
-    loaded = LoadResult(found.shape, found.ids, found.versions, found.documents, failed=dict(complaints))
-    loaded.invalid = set(complaints)
-    versions = dict(zip(found.ids, found.versions, strict=True))
-    for asked, spelling in spelled.items():
-        own = found.aliases.get(spelling, spelling)
-        if own in found.failed:
-            loaded.failed[asked] = found.failed[own]
-            loaded.invalid.discard(asked)
-        elif own in versions:
-            loaded.failed.pop(asked, None)
-            loaded.invalid.discard(asked)
-            if own != asked:
-                loaded.aliases[asked], loaded.alias_versions[asked] = own, versions[own]
-        elif asked not in complaints:
-            if own == asked:
-                loaded.absent.append(asked)
-            else:
-                loaded.aliases[asked] = own
-    keep(loaded, [own in spelled and own not in loaded.failed and own not in loaded.aliases for own in loaded.ids])
-    return loaded
+        return estimate if estimate and estimate >= _COUNT_EXACTLY_BELOW else reads.count()

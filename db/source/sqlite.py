@@ -3,24 +3,27 @@
 import base64
 import re
 import sqlite3
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
+from operator import length_hint
 from time import monotonic
 from typing import Annotated, Any
 
 import msgspec
 
-from db.source.session import Column, Columns, Row, Session, Table
+from db.source.session import VALUE_BYTES, Column, Columns, Row, Selection, Session, Table
 from db.source.sqlite_values import ANY_TIME, column_of
+from schemas.errors import TooLarge
+from schemas.limits import MAX_READ_BYTES
 from schemas.objects import Kind
 
 _STEPS_BETWEEN_CHECKS = 100_000
 _decode_integers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]).decode
 _decode_plain = msgspec.json.Decoder(list[int | str | None]).decode
-_NOT_FOR_JSON = ("JSON cannot hold BLOB", "Could not decode to UTF-8", "malformed JSON", "too many")
+_NOT_FOR_JSON = ("JSON cannot hold BLOB", "Could not decode to UTF-8", "malformed JSON", "too many", "Expression tree")
 _BLOB_ID = re.compile(r"x'((?:[0-9a-f]{2})*)'")
 
 
@@ -28,35 +31,49 @@ class SqliteSession(Session):
     dynamic = True
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
-        deadline = monotonic() + self.timeout_ms / 1000
-        self.raw.set_progress_handler(lambda: monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
-        cursor = self.raw.cursor()
-        try:
-            rows: list[Row] = cursor.execute(sql, params).fetchall()
-            return rows
-        finally:
-            # A statement that failed half-way would keep its snapshot, and its lock.
-            cursor.close()
-            self.raw.set_progress_handler(None, 0)
+        with self._cursor() as cursor:
+            return cursor.execute(sql, params).fetchall()
 
-    def fetch_columns(self, selected: Sequence[str], rest: str, params: Sequence[Any], plain: bool) -> Columns:
+    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+        rows, left, least = [], self.bytes_left, VALUE_BYTES * len(selection.expressions)
+        # This refuses a single vast value before it is read.
+        usual = self.raw.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, max(left, MAX_READ_BYTES))
+        try:
+            with self._cursor() as cursor:
+                for row in cursor.execute(f"SELECT {selection.sql} {rest}", params):
+                    if (left := left - sum(map(length_hint, row), least)) < 0:
+                        raise TooLarge
+                    rows.append(row)
+        except sqlite3.DataError:
+            raise TooLarge from None
+        finally:
+            self.raw.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
+        self.bytes_left = left
+        return rows
+
+    def fetch_columns(self, selection: Selection, rest: str, params: Sequence[Any], keys: int) -> Columns:
         """In one step if it can, during which other threads run: sqlite3 takes the GIL back for every row."""
-        inexact: set[Sequence[str]] = self.notes.setdefault("inexact", set())
-        if plain and selected not in inexact:
+        inexact: set[Selection] = self.notes.setdefault("inexact", set())
+        if selection.plain and selection not in inexact:
             # SQLite's JSON rounds reals and may take a blob for JSON. Any column can hold either.
-            arrays = ", ".join(f"json_group_array({one}), typeof(max({one}))" for one in selected)
+            arrays = ", ".join(f"json_group_array({one}), typeof(max({one}))" for one in selection.expressions)
+            # The arrays cannot be watched as they grow, so a row with more than its share of the bytes is an error.
+            sizes = [f"ifnull(length(CAST({selection.expressions[at]} AS BLOB)), 0)" for at in selection.unbounded]
+            small = f"CASE WHEN {' + '.join(sizes) or 0} > ? THEN abs({-(2**63)}) ELSE 1 END"
             try:
-                [row] = self.fetch(f"SELECT {arrays} {rest}", params)
+                [row] = self.fetch(f"SELECT {arrays} {rest} AND {small}", [*params, self.bytes_left // keys])
                 if "blob" not in row[1::2]:
                     columns = list(map(_decode_plain, row[::2]))
                     return columns if columns[0] else ()
             except msgspec.DecodeError:
                 pass
             except sqlite3.OperationalError as error:
+                if str(error) == "integer overflow":
+                    return super().fetch_columns(selection, rest, params, keys)
                 if not str(error).startswith(_NOT_FOR_JSON):
                     raise
-            inexact.add(selected)
-        return super().fetch_columns(selected, rest, params, plain)
+            inexact.add(selection)
+        return super().fetch_columns(selection, rest, params, keys)
 
     def fetch_keys(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
         self.raw.text_factory = partial(bytes.decode, errors="surrogateescape")
@@ -131,6 +148,18 @@ class SqliteSession(Session):
                 params.append(value.encode(errors="surrogateescape"))
                 marks.append("? || ''")
         return f"({self.refs(key)}) > ({', '.join(marks)})"
+
+    @contextmanager
+    def _cursor(self) -> Iterator[sqlite3.Cursor]:
+        deadline = monotonic() + self.timeout_ms / 1000
+        self.raw.set_progress_handler(lambda: monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+        cursor = self.raw.cursor()
+        try:
+            yield cursor
+        finally:
+            # A statement that failed half-way would keep its snapshot, and its lock.
+            cursor.close()
+            self.raw.set_progress_handler(None, 0)
 
     def _one_of(self, column: Column, values: Sequence[Any], params: list[Any]) -> str:
         # Repeating a value up to a round number keeps the statements few, and so in sqlite3's cache.

@@ -31,7 +31,7 @@ class Store:
         self.replica = StoreIdentity(self.database)
         self.notes = Notes(self.database)
         self.definitions = Definitions(self.database)
-        self.views = Views(self.database, settings)
+        self.views = Views(self.database)
         self.erasure = Erasure(self.database)
 
     def migrate(self) -> None:

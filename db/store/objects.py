@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, insert, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Text, case, cast, delete, func, insert, select, type_coerce
 
 from db.database import Database
 from db.store.bulk import among, chunks, upsert_objects
 from db.store.tables import objects, spellings
-from schemas.limits import MAX_ID_CHARS
+from schemas.limits import MAX_ID_CHARS, MAX_READ_BYTES, PAGE_BYTES
 from schemas.objects import LoadResult
 
 _TRAILING_ZEROS = re.compile(r"(?:\.0+|(\.\d*[1-9])0+)(?!\d)")
@@ -26,7 +26,7 @@ class Stored(NamedTuple):
 def write_load(connection: Connection, loaded: LoadResult) -> None:
     """Store what the load found and remove what it did not. Call it with the fences swapped."""
     type_name = loaded.shape.type
-    gone = [*loaded.absent, *loaded.aliases]
+    gone = loaded.gone
     for condition in among(connection, objects, type_name, gone):
         connection.execute(delete(objects).where(condition))
     upsert_objects(connection, loaded)
@@ -57,6 +57,33 @@ class Objects:
                 for condition in among(connection, objects, type_name, ids)
                 for object_id, version, document, applied_at in connection.execute(columns.where(condition))
             }
+
+    def each(self, type_name: str, ids: Sequence[str]) -> Iterator[tuple[str, Stored]]:
+        """Like `get`, for any number of objects of any size: only some megabytes are read at a time."""
+        large: list[tuple[str, int]] = []
+        with self._database.connect() as connection:
+            columns = objects.c.id, objects.c.version, objects.c.applied_at, document_text(connection).label("text")
+            small = []
+            for condition in among(connection, objects, type_name, ids):
+                query = select(*columns).where(condition)
+                # Without OFFSET, PostgreSQL would turn each document into text three times.
+                rows = (query.offset(0) if connection.dialect.name == "postgresql" else query).subquery()
+                size = func.length(rows.c.text)
+                within_share = case((size <= MAX_READ_BYTES // len(ids), rows.c.text))
+                for object_id, version, applied_at, document, length in connection.execute(
+                    select(rows.c.id, rows.c.version, rows.c.applied_at, within_share, size)
+                ):
+                    if document is None:
+                        large.append((object_id, length))
+                    else:
+                        small.append((object_id, Stored(version, document, applied_at)))
+        yield from small
+        page, page_bytes = [], 0
+        for at, (object_id, length) in enumerate(large, 1):
+            page.append(object_id)
+            if (page_bytes := page_bytes + length) >= PAGE_BYTES or at == len(large):
+                yield from self.get(type_name, page).items()
+                page, page_bytes = [], 0
 
     def versions(self, type_name: str, ids: Sequence[str]) -> dict[str, int | None]:
         """Of those objects that are present, without their documents."""

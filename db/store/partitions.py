@@ -107,7 +107,7 @@ class Partitions:
         try:
             return self.commit(fences, [loaded], (), timeout_ms), {}
         except BadData as error:
-            gone = [*loaded.absent, *loaded.aliases]
+            gone = loaded.gone
             if len(loaded.ids) + len(gone) <= 1:
                 return fences, dict.fromkeys([*loaded.ids, *gone], f"the store refused it: {error}")
         refused: dict[str, str] = {}

@@ -55,16 +55,16 @@ def spy(owner, method):
 @contextmanager
 def holding(source, object_id, times=100):
     """A load of this object sees the source, and then hangs until the block ends. Yields the loads that hang."""
-    load, release, held = source.load, Event(), []
+    load, release, held = source.loads, Event(), []
 
     def slow(type_name, ids):
-        loaded = load(type_name, ids)
+        loaded = list(load(type_name, ids))
         if object_id in ids and len(held) < times:
             held.append(ids)
             release.wait(60)
         return loaded
 
-    with patch.object(source, "load", slow):
+    with patch.object(source, "loads", slow):
         try:
             yield held
         finally:
@@ -129,7 +129,7 @@ async def test_the_retrier_starts_a_round_an_hour_later_and_no_sooner(tmp_path):
 async def test_all_ready_partitions_share_one_load_and_one_transaction(tmp_path):
     async with running(tmp_path) as worker:
         change(worker, range(3))
-        with spy(worker.source, "load") as load, spy(worker.store.database, "transaction") as transaction:
+        with spy(worker.source, "loads") as load, spy(worker.store.database, "transaction") as transaction:
             await worker.work("applier")
 
         assert (load.call_count, transaction.call_count) == (1, 1)
@@ -144,7 +144,7 @@ async def test_a_cycle_has_no_more_partitions_than_apply_workers(tmp_path):
         await worker.work("applier", 100)
         worker.clock.advance(100)
         change(worker, range(3))
-        with spy(worker.source, "load") as load:
+        with spy(worker.source, "loads") as load:
             await worker.work("applier")
             await worker.work("applier", INTERVAL_MS)
         assert [len(call.args[1]) for call in load.call_args_list] == [2, 1]
@@ -171,7 +171,7 @@ async def test_a_slow_partition_drops_out_and_later_shares_cycles_again(tmp_path
         await worker.work("applier", ALONE_MS)
         worker.clock.advance(100)
         change(worker, range(3))
-        with spy(worker.source, "load") as load:
+        with spy(worker.source, "loads") as load:
             await worker.work("applier")
         assert load.call_count == 1
 
@@ -196,7 +196,7 @@ async def test_the_fence_refuses_a_cycle_that_was_taken_back_and_wakes_with_old_
 @story
 async def test_one_partitions_fault_holds_up_no_other(tmp_path, fault):
     async with running(tmp_path) as worker:
-        load, partitions, faults = worker.source.load, worker.store.partitions, []
+        load, partitions, faults = worker.source.loads, worker.store.partitions, []
 
         def faulty(type_name, ids):
             if id_in(1) in ids and len(faults) < 2:
@@ -207,7 +207,7 @@ async def test_one_partitions_fault_holds_up_no_other(tmp_path, fault):
             return load(type_name, ids)
 
         change(worker, range(3))
-        with patch.object(worker.source, "load", faulty):
+        with patch.object(worker.source, "loads", faulty):
             await worker.work("applier")
         assert list(map(len, faults)) == [3, 1]
         assert offsets(worker, worker.names.batches) == [1, fault == "its fence moves", 1]

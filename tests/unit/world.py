@@ -46,13 +46,13 @@ class ModelSource:
         unknown = frozenset(one for one in commits if transaction_of(one) is None)
         return Visibility(frozenset(commits) & self.invisible, unknown, self.unknown_for_ms)
 
-    def load(self, _type, ids):
+    def loads(self, _type, ids):
         horizon = self._clock() - self._lag_ms
         states = {id_: sum(at <= horizon for at, _ in self.history[id_]) - 1 for id_ in ids}
         present = {id_: state for id_, state in states.items() if self.history[id_][state][1] is not None}
         loaded = load_result(present, absent=[id_ for id_ in ids if id_ not in present])
         loaded.versions = [self.history[id_][state][1] for id_, state in present.items()]
-        return loaded
+        yield loaded
 
     def names(self):
         return {id_: len(states) - 1 for id_, states in self.history.items() if states[-1][1] is not None}

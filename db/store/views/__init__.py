@@ -1,12 +1,11 @@
 """The typed view `replica_<type>` of each type, its indexes, and lookups through them."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 from sqlalchemy import Connection, inspect
 
-from db.database import Database
-from db.settings import StoreSettings
+from db.database import Database, is_pooled
 from db.store.column_types import exact_mysql_collation
 from db.store.views.dialect import ViewDialect
 from db.store.views.held import read_held, write_held
@@ -22,9 +21,8 @@ _BUILD_TIMEOUT_MS = 24 * 3_600_000
 
 
 class Views:
-    def __init__(self, database: Database, settings: StoreSettings) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._settings = settings
 
     def build(self, type_name: str) -> None:
         """Bring the view and indexes to what the store's definition says. Conflict while another worker builds."""
@@ -52,7 +50,7 @@ class Views:
         for name in built:
             if view_name(name) not in existing:
                 with self._database.transaction() as connection:
-                    self._record_built(connection, name, None)
+                    _write_built(connection, name, None)
 
     def find(self, plan: ViewPlan, values: Mapping[str, str], after: str | None, limit: int) -> Matches:
         """Objects with these values, in the order of their ids. Raises Refused if no index serves."""
@@ -66,18 +64,23 @@ class Views:
                 yield connection
             return
         # The right to build is a lock of this session, and ends with it.
-        with closing(Database("store", self._settings.url, _BUILD_TIMEOUT_MS)) as own, own.connect() as connection:
+        with self._database.private_session(_BUILD_TIMEOUT_MS) as connection:
             if not _dialect(connection).take_lock(connection):
                 raise Conflict("another worker is building views")
             yield connection
             _dialect(connection).release_lock(connection)
 
     def _record_built(self, connection: Connection, type_name: str, built: ViewPlan | None) -> None:
-        # SQLite's one writer is the caller.
-        with nullcontext(connection) if self._database.dialect == "sqlite" else self._database.transaction() as writer:
-            if held := read_held(writer, lock=True).get(type_name):
-                held.built = built
-                write_held(writer, type_name, held)
+        # SQLite's one writer is the caller, and a pooler may have no second connection to lend.
+        in_transaction = self._database.dialect == "sqlite" or is_pooled(connection)
+        with nullcontext(connection) if in_transaction else self._database.transaction() as writer:
+            _write_built(writer, type_name, built)
+
+
+def _write_built(connection: Connection, type_name: str, built: ViewPlan | None) -> None:
+    if held := read_held(connection, lock=True).get(type_name):
+        held.built = built
+        write_held(connection, type_name, held)
 
 
 def _dialect(connection: Connection) -> ViewDialect:

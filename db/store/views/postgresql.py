@@ -1,17 +1,18 @@
-"""Views and partial indexes on expressions, in PostgreSQL. Indexes are built while writes go on."""
+"""Views and partial indexes on expressions, in PostgreSQL. Writes go on meanwhile, except behind a pooler."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
+from db.database import is_pooled
 from db.names import quote
 from db.store.views.dialect import IDLE_SECONDS, LOCK_SECONDS, UNBOUNDED, ViewDialect
 from db.store.views.plan import ID_COLUMN, Index, ViewPlan, fitted, name_for, prefix_of, run, view_name
 from schemas.errors import Refused
 from schemas.objects import Kind
 
-_LOCK = int.from_bytes(b"restockv")
+_LOCK = f"{int.from_bytes(b'restockv')} + hashtext(current_schema())"
 _MAX_COLUMNS = 1600
 # As the catalogue spells them. All other kinds are text.
 _TYPES = {
@@ -45,12 +46,16 @@ class PostgresqlViews(ViewDialect):
     size = "octet_length(document::text)"
 
     def take_lock(self, connection: Connection) -> bool:
+        if is_pooled(connection):
+            run(connection, f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+            return bool(run(connection, f"SELECT pg_try_advisory_xact_lock({_LOCK})")[0][0])
         run(connection, f"SET idle_session_timeout = '{IDLE_SECONDS}s'")
         # Waiting for the lock would hold a snapshot, for which a concurrent index build waits in turn.
-        return bool(run(connection, f"SELECT pg_try_advisory_lock({_LOCK} + hashtext(current_schema()))")[0][0])
+        return bool(run(connection, f"SELECT pg_try_advisory_lock({_LOCK})")[0][0])
 
     def release_lock(self, connection: Connection) -> None:
-        run(connection, "SELECT pg_advisory_unlock_all()")
+        if not is_pooled(connection):
+            run(connection, "SELECT pg_advisory_unlock_all()")
 
     def build(self, connection: Connection, plan: ViewPlan) -> None:
         for kind in set(_BY_FUNCTION).intersection(plan.fields.values()):
@@ -61,12 +66,12 @@ class PostgresqlViews(ViewDialect):
         for name, definition in wanted.items():
             if not existing.get(name):
                 # An interrupted build leaves an index that is not valid.
-                run(connection, f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+                run(connection, f"DROP {_index(connection)} IF EXISTS {name}")
                 rows = f"WHERE type = '{plan.type}'"
-                run(connection, f"CREATE INDEX CONCURRENTLY {name} ON restock_objects {definition} {rows}")
+                run(connection, f"CREATE {_index(connection)} {name} ON restock_objects {definition} {rows}")
         self._replace_view(connection, plan)
         for name in existing.keys() - wanted:
-            run(connection, f"DROP INDEX CONCURRENTLY {quote(name)}")
+            run(connection, f"DROP {_index(connection)} {quote(name)}")
 
     def drop(self, connection: Connection, type_name: str) -> None:
         view = view_name(type_name)
@@ -74,7 +79,7 @@ class PostgresqlViews(ViewDialect):
             raise Refused(f"{view} is used by {', '.join(dependents)}. Drop that first.")
         run(connection, f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'; DROP VIEW IF EXISTS {view}")
         for name in _existing_indexes(connection, type_name):
-            run(connection, f"DROP INDEX CONCURRENTLY {quote(name)}")
+            run(connection, f"DROP {_index(connection)} {quote(name)}")
 
     def value(self, document: str, field: str, kind: Kind) -> str:
         text = f"({document}::jsonb ->> {_literal(field)})"
@@ -139,6 +144,11 @@ class PostgresqlViews(ViewDialect):
         create = f"CREATE OR REPLACE VIEW {plan.view} AS {plan.select(selected)}"
         # Statements sent together are one transaction.
         run(connection, "; ".join([f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'", *before, create, *after]))
+
+
+def _index(connection: Connection) -> str:
+    """Behind a pooler all is one transaction, in which no index can be built or dropped concurrently."""
+    return "INDEX" if is_pooled(connection) else "INDEX CONCURRENTLY"
 
 
 def _with_lower_case(columns: dict[str, str]) -> dict[str, str]:

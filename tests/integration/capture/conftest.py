@@ -31,7 +31,7 @@ class Shop:
 
     def run(self, *statements):
         """Run them in one session, and return the last one's rows."""
-        with self.database.connect() as connection:
+        with self.database.autocommit() as connection:
             for statement in statements:
                 result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
             return [tuple(row) for row in result] if result.returns_rows else None

@@ -39,7 +39,7 @@ def held_applier(inner, replica):
     worker = inner(replica, "applier")
     dispatcher = worker.placed("applier")
     replica.wait()
-    return worker, dispatcher, worker.gate(worker.parts.source, "load")
+    return worker, dispatcher, worker.gate(worker.parts.source, "loads")
 
 
 def until_reading_stops(dispatcher):
@@ -178,7 +178,7 @@ def test_apply_workers_goes_from_1_to_64_while_the_worker_runs(system, inner):
     replica.wait()
     worker.set("apply.workers", 1)
     eventually(lambda: not dispatcher.flow.workers.used and not dispatcher._ready)
-    loads = worker.gate(worker.parts.source, "load")
+    loads = worker.gate(worker.parts.source, "loads")
     system.add_items(range(500))
     send_batches(system, range(500), partitions=65)
 
@@ -236,7 +236,7 @@ def test_max_keys_per_second_caps_the_loads_at_waiting_changes(system, inner):
     system.announce({"ids": list(range(200)), "op": "create"})
     eventually(lambda: worker.parts.store.waiting.count("looking") == 200)
 
-    began, loads = now_ms(), worker.gate(worker.parts.source, "load")
+    began, loads = now_ms(), worker.gate(worker.parts.source, "loads")
     loads.open()
     eventually(lambda: len(loads.held) >= 5)
     keys, seconds = sum(len(ids) for _, ids in list(loads.held)), (now_ms() - began) / 1000

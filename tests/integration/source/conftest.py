@@ -1,8 +1,10 @@
 import json
+import uuid
 from contextlib import ExitStack
 
 import pytest
 from pydantic import SecretStr
+from sqlalchemy import make_url
 
 from db.database import Database
 from db.settings import SourceSettings, TypeSettings
@@ -20,7 +22,7 @@ class Shop:
         cleanup.callback(self.admin.close)
 
     def run(self, *statements):
-        with self.admin.connect() as connection:
+        with self.admin.autocommit() as connection:
             for statement in statements:
                 connection.connection.cursor().execute(statement)
 
@@ -51,6 +53,13 @@ def shop(open_shop, database_url):
 @pytest.fixture
 def shop_on(open_shop, new_database):
     return lambda dialect: open_shop(new_database(dialect))
+
+
+def new_reader(url, run):
+    """The URL of a new PostgreSQL role that owns nothing, and may read the table `item`."""
+    role = f"reader_{uuid.uuid4().hex[:12]}"
+    run(f"CREATE ROLE {role} LOGIN PASSWORD 'reads'; GRANT SELECT ON item TO {role}")
+    return make_url(url).set(username=role, password="reads").render_as_string(hide_password=False)
 
 
 def objects(loaded):

@@ -90,3 +90,10 @@ def test_a_filter_that_fails_for_one_row_pauses_the_scan_but_not_the_loads(shop_
     assert source.present("item", IDS) == set(IDS) - {"7"}
     with pytest.raises(TypeOutage, match="keys cannot be listed: division by zero"):
         scan_all(source, 50)
+
+
+def test_half_a_surrogate_pair_which_mariadb_takes_for_text(shop_on):
+    shop = shop_on("mariadb")
+    stock(shop, "VARCHAR(9) CHARACTER SET ucs2")
+    shop.run("UPDATE item SET body = _ucs2 X'D800' WHERE id = 6")
+    assert_fails_alone(shop.source(), "6", "not UTF-8")

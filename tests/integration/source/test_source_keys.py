@@ -193,6 +193,12 @@ def test_loads_and_scans_use_the_whole_of_a_composite_index(shop, second, monkey
         return fetch(session, sql, params)
 
     monkeypatch.setattr(source._session_class, "fetch", explain_and_fetch)
+    if shop.dialect == "sqlite":
+        monkeypatch.setattr(
+            source._session_class,
+            "fetch_bounded",
+            lambda session, selection, rest, params: session.fetch(f"SELECT {selection.sql} {rest}", params),
+        )
     assert len(source.load("item", ['["0","2"]', '["1","7"]']).ids) == 2
     assert len(source.scan("item", cursor, 5).loaded.ids) == 5
 
@@ -212,3 +218,75 @@ def test_a_short_id_whose_own_spelling_is_past_the_limit_fails_alone(shop_on):
 
     assert loaded.ids == ["1"]
     assert f"the limit is {MAX_ID_CHARS}" in loaded.failed["1e999"]
+
+
+@pytest.mark.parametrize("key", [["id"], ["id", "n"], ["n", "id"], ["id", "path"]])
+def test_a_key_whose_type_is_off_the_search_path_is_compared_as_it_is_sorted(shop_on, key):
+    shop = shop_on("postgresql")
+    shop.run(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE SCHEMA far; CREATE EXTENSION ltree SCHEMA far",
+        f"CREATE TABLE item (id ext.citext, n int, path far.ltree DEFAULT 'a.b', PRIMARY KEY ({', '.join(key)}))",
+        "CREATE TABLE line (n int PRIMARY KEY, item_id ext.citext)",
+        "INSERT INTO item SELECT CASE WHEN n % 3 = 0 THEN 'K' ELSE 'k' END || n, n % 2 FROM generate_series(1, 60) n",
+        "INSERT INTO line VALUES (1, 'k3')",
+    )
+    source = shop.source(children={"lines": {"table": "line", "on": "item_id"}} if key == ["id"] else {})
+    found, failed = scan_all(source, 7)
+
+    assert (len(found), failed) == (60, {})
+    assert objects(source.load("item", list(found))) == found
+    own = next(one for one, document in found.items() if document["id"] == "K3")
+    assert source.load("item", [own.replace("K", "k")]).aliases == {own.replace("K", "k"): own}
+    if key == ["id"]:
+        assert found["K3"]["lines"] == [{"n": 1, "item_id": "k3"}]
+
+
+@pytest.mark.parametrize("dialect", ["mariadb", pytest.param("mysql", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("declared", "ids"),
+    [
+        ("DATE", ["0000-00-00", "2024-00-00", "2024-02-29", "2024-02-30", "2024-03-01"]),
+        ("DATETIME(3)", ["0000-00-00T00:00:00", "2024-02-30T01:02:03.500000", "2024-03-01T01:02:03.500000"]),
+        ("TIMESTAMP", ["0000-00-00T00:00:00+00:00", "2024-03-01T00:00:00+00:00"]),
+    ],
+)
+def test_a_day_that_no_calendar_has_is_a_key_on_mysql(shop_on, dialect, declared, ids):
+    shop = shop_on(dialect)
+    stored = [one.replace("T", " ").removesuffix("+00:00") for one in ids]
+    shop.run("SET sql_mode = 'ALLOW_INVALID_DATES'", f"CREATE TABLE item (id {declared} PRIMARY KEY)")
+    shop.fill("item", [(one,) for one in stored])
+    source = shop.source()
+    expected = {one: {"id": one} for one in ids}
+
+    assert scan_all(source, 1) == (expected, {})
+    assert objects(source.load("item", ids)) == expected
+    assert [source.load("item", [one]).ids for one in ids] == [[one] for one in ids]
+    assert {source.load("item", [one]).aliases.get(one, one) for one in stored} == set(ids)
+    assert source.load("item", ["2024-13-01", "infinity"]).invalid == {"2024-13-01", "infinity"}
+
+
+def test_only_the_database_knows_which_ids_an_enum_cannot_have(shop_on):
+    shop = shop_on("postgresql")
+    shop.run("CREATE TYPE mood AS ENUM ('calm', 'wild')", "CREATE TABLE item (id mood PRIMARY KEY)")
+    loaded = shop.source().load("item", ["calm", "7"])
+    assert (loaded.absent, loaded.invalid) == (["calm"], {"7"})
+
+
+def test_an_id_is_not_judged_by_the_key_that_a_migration_has_just_replaced(shop_on):
+    shop = shop_on("postgresql")
+    shop.run("CREATE TABLE item (id int PRIMARY KEY)")
+    source = shop.source()
+    source.shape("item")
+    shop.run("ALTER TABLE item ALTER id TYPE text", "INSERT INTO item VALUES ('abc')")
+    assert source.load("item", ["abc"]).ids == ["abc"]
+
+
+def test_a_scan_passes_a_key_that_is_not_utf8_in_a_postgresql_database_without_an_encoding(shop_on, open_shop):
+    other = shop_on("postgresql")
+    other.run(f"CREATE DATABASE {other.admin.url.database}_ascii ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0")
+    shop = open_shop(f"{other.url}_ascii")
+    shop.run("CREATE TABLE item (id text PRIMARY KEY)", r"INSERT INTO item VALUES ('a'), ('é'), ('z')")
+    shop.run(r"INSERT INTO item VALUES (convert_from('\x62ff', 'SQL_ASCII'))")
+    for limit in (1, 9):
+        found, failed = scan_all(shop.source(), limit)
+        assert (set(found), len(failed)) == ({"a", "z", "é"}, 1)

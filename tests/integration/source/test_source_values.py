@@ -187,3 +187,11 @@ def test_all_of_chinook(chinook):
 
     assert sum(len(scan.ids) for scan in scans.values()) == 15_607
     assert [(i["Total"], i["InvoiceDate"]) for i in map(json.loads, scans["Invoice"].documents)] == expected
+
+
+@pytest.mark.long
+def test_a_mysql_vector_is_an_array_of_numbers(shop_on):
+    shop = shop_on("mysql")
+    shop.run("CREATE TABLE item (id INTEGER PRIMARY KEY, v VECTOR(3))")
+    shop.run("INSERT INTO item VALUES (1, STRING_TO_VECTOR('[1.1, -2, 3e20]')), (2, NULL)")
+    assert shop.source().load("item", ["1", "2"]).documents == ['{"id":1,"v":[1.1,-2.0,3e20]}', '{"id":2,"v":null}']

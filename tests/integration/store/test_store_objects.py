@@ -126,3 +126,15 @@ def test_two_workers_that_write_the_same_ids_in_opposite_orders_never_deadlock(s
         list(pool.map(work, ["up", "down"], [1, -1]))
 
     assert names_in(store) in (numbered(500, "up"), numbered(500, "down"))
+
+
+def test_large_objects_among_small_ones_are_read_a_few_at_a_time(store, monkeypatch):
+    names = numbered(200) | {str(n): "x" * 1_000_000 for n in range(20)}
+    for object_id in range(20):
+        write(store, load_result({str(object_id): names[str(object_id)]}))
+    write(store, load_result({object_id: name for object_id, name in names.items() if len(name) < 100}))
+    get, asked = store.objects.get, []
+    monkeypatch.setattr(store.objects, "get", lambda name, ids: asked.append(len(ids)) or get(name, ids))
+
+    assert dict(store.objects.each("item", [*names, "absent"])) == get("item", list(names))
+    assert asked == [5, 5, 5, 5]
