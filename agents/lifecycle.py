@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import faust
@@ -25,6 +26,7 @@ from agents.monitors.definitions import DefinitionMonitor
 from agents.monitors.figures import Sampler
 from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
+from agents.monitors.outbox_claim import OutboxClaim
 from agents.monitors.topics import TopicMonitor
 from agents.reconcile.runner import ScanRunner
 from agents.relay import Relay
@@ -37,7 +39,9 @@ from agents.runtime.flow import ApplierFlow, BatcherFlow, FlowControl
 from agents.runtime.health import Health
 from agents.runtime.scheduler import TICK_SECONDS, PeriodicTask, Scheduler
 from agents.settings import MAX_WORKERS, AgentSettings
+from db.capture import Capture
 from db.outbox import Outbox
+from db.outbox.owner import Ownership
 from db.source import Source
 from db.store import Store
 from schemas.clock import Clock
@@ -80,6 +84,7 @@ class Lifecycle:
     embedded: EmbeddedBroker | None = None
     health: Health = field(default_factory=Health)
     clock: Clock = field(default_factory=Clock)
+    settings_folder: Path = Path()
     dispatchers: dict[str, Dispatcher[Any]] = field(default_factory=dict)
     _live: Mapping[str, Any] = field(default_factory=dict)
     # The replica has run before, so its settings were right once.
@@ -145,8 +150,10 @@ class Lifecycle:
         if "relay" in roles and settings.source.may_lag:
             log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
         elif "relay" in roles:
-            self._relay = Relay(context, Outbox(self.source.database), producer, health, clock)
-            self._capture = CaptureMonitor(self.source.database, settings.types, health)
+            database = self.source.database
+            claim = OutboxClaim(Ownership(database), cluster, self.settings_folder)
+            self._relay = Relay(context, Outbox(database), claim, producer, health, clock)
+            self._capture = CaptureMonitor(Capture(database), settings.types, health, self._relay.order_resync)
 
         tasks = self._periodic_tasks()
         scheduler = Scheduler(tasks, health, lambda task: context.started if task.needs_start else context.connected)
@@ -266,6 +273,10 @@ class Lifecycle:
         if applies:
             self._definitions.check_new()
         self._connect()
+        if self._relay is not None:
+            # So that a second deployment is refused before it is ready. The relay's task reports an outage.
+            with suppress(Outage):
+                self._relay.find_outbox()
         if context.has_store:
             # Before a new store notes its place in the log, which the holder's group would then overtake.
             if holder := self._identity.name_holder():

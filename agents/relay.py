@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast, get_args
 
 from agents.decoding import known_types
+from agents.monitors.outbox_claim import OutboxClaim
 from agents.runtime.context import Context
 from agents.runtime.health import Health
 from agents.runtime.scheduler import TICK_SECONDS
 from db.outbox import Outbox, OutboxRow
+from db.outbox.table import OWN_RESYNC
 from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
@@ -25,6 +27,8 @@ from topics.producer import Outgoing, RecordProducer
 _POLL_SECONDS = 0.05
 _QUIET_MS = 2_000
 _NO_OUTBOX_SECONDS = 1.0
+# While no rows come.
+_CLAIM_EVERY_MS = 5_000
 _ROWS_PER_PAGE = 2000
 
 
@@ -32,19 +36,28 @@ _ROWS_PER_PAGE = 2000
 class Relay:
     context: Context
     outbox: Outbox
+    claim: OutboxClaim
     producer: RecordProducer
     health: Health
     clock: Clock
     _has_outbox: bool = False
+    _claim_due_at: int = 0
 
     def seconds_between_checks(self) -> float:
         return TICK_SECONDS if self._has_outbox else _NO_OUTBOX_SECONDS
 
+    def find_outbox(self) -> None:
+        """Raises Refused if there is one, and it is another deployment's."""
+        if not self._has_outbox or self.clock.now_ms() >= self._claim_due_at:
+            if exists := self.outbox.exists():
+                self.claim.require()
+            self._has_outbox, self._claim_due_at = exists, self.clock.now_ms() + _CLAIM_EVERY_MS
+
     def drain(self) -> None:
         """Returns once the outbox has been empty for a while."""
-        self._has_outbox = self._has_outbox or self.outbox.exists()
         quiet_at = 0
         try:
+            self.find_outbox()
             while self._has_outbox and self.context.connected:
                 if rows := self._relay_page():
                     quiet_at = self.clock.now_ms() + _QUIET_MS
@@ -59,16 +72,22 @@ class Relay:
                 raise
             self._has_outbox = False
 
+    def order_resync(self, types: Collection[str]) -> None:
+        """Straight to Kafka: a relay need not have the right to insert into the outbox."""
+        self._send([OutboxRow(0, 0, name, None, "resync", None) for name in types])
+
     @cached_property
     def _types(self) -> dict[str, KnownType]:
         return known_types(self.context.settings)
 
     def _relay_page(self) -> int:
-        """Lease, send, delete. After a crash in between the lease ends, and the rows are sent again."""
+        """Lease, send, confirm. After a crash in between the lease ends, and the rows are sent again."""
         rows = self.outbox.take(_ROWS_PER_PAGE)
         if rows:
+            # After the take, so that no row written since a take-over is sent to the old deployment.
+            self.claim.require()
             self._send(rows)
-            self.outbox.delete(rows)
+            self.outbox.confirm(rows)
         return len(rows)
 
     def _send(self, rows: Sequence[OutboxRow]) -> None:
@@ -89,7 +108,11 @@ def to_messages(
     for row in rows:
         groups[row.type, row.op].append(row)
     messages, doubtful = [], []
-    for group in groups.values():
+    for (type_name, op), group in groups.items():
+        if op == "resync" and type_name not in types:
+            # `capture install` knew the type before this worker. The replicas will fill it whole.
+            doubtful += [row for row in group if row.id != OWN_RESYNC]
+            continue
         if message := _message(group, types):
             messages.append(message)
             continue

@@ -59,7 +59,9 @@ async def _serve(config: Config, roles: Collection[Role], embedded: EmbeddedBrok
             bar.hide()
 
     app = App(settings, listener, health.fail)
-    lifecycle = Lifecycle(context, config.with_usable_live, show_progress, embedded, health)
+    lifecycle = Lifecycle(
+        context, config.with_usable_live, show_progress, embedded, health, settings_folder=config.folder
+    )
     lifecycle.wire(app)
     add_routes(app, lifecycle, config)
 

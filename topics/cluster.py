@@ -144,12 +144,14 @@ class Cluster:
         committed = self.committed(group, name, range(topic.partitions))
         return {number: one.offset for number, one in committed.items() if one.is_in(topic.id)}
 
+    def id(self) -> str:
+        with self.asking():
+            return str(self.admin.list_topics(self.names.control, timeout=self.timeout).cluster_id or "")
+
     def is_embedded(self) -> bool:
         """librdkafka's in-memory broker, which has no topic ids and creates each topic when it is first named."""
         if self._embedded is None:
-            with self.asking():
-                cluster_id = self.admin.list_topics(self.names.control, timeout=self.timeout).cluster_id or ""
-            self._embedded = cluster_id.startswith("mockCluster")
+            self._embedded = self.id().startswith("mockCluster")
             if self._embedded:
                 self.admin = self.clients.admin(creates_topics=True)
         return self._embedded

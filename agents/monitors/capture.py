@@ -1,29 +1,48 @@
-"""Notices tables that capture has lost, or never had: nothing else would say that their changes go unannounced."""
+"""Notices changes that capture misses, which nothing else would, and has the replicas repair once it is whole."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+import structlog
 
 from agents.runtime.health import Health
-from db.capture import Capture
-from db.database import Database
+from db.capture import Capture, Inspection
 from db.settings import TypeSettings
 
-_CHECK_SECONDS = 30.0
-# At start, and while the finding stands.
+log = structlog.get_logger()
+
+_CHECK_SECONDS = 15.0
+# At start, and while the finding stands: as often as this, if that takes no more than this share of a core.
 _RECHECK_SECONDS = 2.0
+_CORE_SHARE = 0.005
 _ACTIVITY = "capture"
 
 
 @dataclass
 class CaptureMonitor:
-    source: Database
+    capture: Capture
     types: Mapping[str, TypeSettings]
     health: Health
+    order_resync: Callable[[Collection[str]], None]
     seconds_between_checks: float = _RECHECK_SECONDS
+    _last: Inspection = field(default_factory=Inspection)
 
     def check(self) -> None:
-        if tables := Capture(self.source).unwatched(self.types):
-            self.health.report(_ACTIVITY, "capture_incomplete", f"No trigger announces {', '.join(tables)}.")
+        began = time.thread_time()
+        found, last = self.capture.inspect(self.types), self._last
+        recheck = min(_CHECK_SECONDS, max(_RECHECK_SECONDS, (time.thread_time() - began) / _CORE_SHARE))
+        if lapsed := found.lapsed_since(last):
+            self.order_resync(lapsed)
+            log.info("Capture may have missed changes and is whole again, so the replicas repair", types=sorted(lapsed))
+        for warning in found.warnings:
+            if warning not in last.warnings:
+                log.warning("Capture has a limit here", detail=warning)
+        if found.problems:
+            self.health.report(_ACTIVITY, "capture_incomplete", found.summary)
         else:
             self.health.clear(_ACTIVITY)
-        self.seconds_between_checks = _RECHECK_SECONDS if tables else _CHECK_SECONDS
+        if found.is_whole and not last.is_whole:
+            self.capture.remember_triggers()
+        self._last = found
+        self.seconds_between_checks = recheck if found.problems else _CHECK_SECONDS

@@ -12,6 +12,7 @@ from db.capture.postgresql import PostgresqlCapture
 from db.capture.sqlite import SqliteCapture
 from db.database import Database
 from db.outbox.notes import NOTES, NotesDenied, notes_of
+from db.outbox.owner import Ownership
 from db.outbox.table import create_table_sql, resync_sql
 from db.settings import TypeSettings
 from schemas.errors import Outage, Refused
@@ -23,6 +24,7 @@ _DIALECTS: dict[str, type[CaptureDialect]] = {
 }
 # A note that outlives the triggers, so that losing them all is not taken for never having had any.
 _METHOD, _TRIGGERS = "method", "triggers"
+_PROBLEMS_TOLD = 3
 
 
 @dataclass
@@ -37,6 +39,15 @@ class Inspection:
     incomplete_types: set[str] = field(default_factory=set)
     # As in CapturePlan.
     revisions: dict[tuple[str, TableName | None, str], str] = field(default_factory=dict)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.uses_triggers and not self.problems
+
+    @property
+    def summary(self) -> str:
+        more = len(self.problems) - _PROBLEMS_TOLD
+        return " ".join(self.problems[:_PROBLEMS_TOLD]) + (f" And {more} more." if more > 0 else "")
 
     def lapsed_since(self, earlier: "Inspection") -> set[str]:
         """The types whose capture is whole now, and was not, or may not have been, at some time since."""
@@ -77,13 +88,7 @@ class Capture:
         problems = list(dict.fromkeys(gap.reason for gap in gaps))
         return Inspection(True, problems, warnings, {gap.type for gap in gaps}, plan.revisions)
 
-    def unwatched(self, types: Mapping[str, TypeSettings]) -> list[str]:
-        if not self.inspect(types).problems:
-            return []
-        gaps = make_plan(self._dialect(), types, everywhere=False).uncovered
-        return sorted({gap.part.table.name if gap.part and gap.part.table else gap.type for gap in gaps})
-
-    def plan(self, types: Mapping[str, TypeSettings], keys: object = None) -> CapturePlan:
+    def plan(self, types: Mapping[str, TypeSettings]) -> CapturePlan:
         """With no types, it is the plan for the outbox alone."""
         plan = make_plan(self._dialect(), types, everywhere=True)
         if plan.obstacles:
@@ -98,6 +103,9 @@ class Capture:
         steps = _replacement(dialect, plan, plan.missing)
         if not plan.has_outbox or dialect.beside_outbox():
             steps.insert(0, self._outbox_step(dialect, plan))
+        if not (plan.has_outbox or plan.installed):
+            # A SQLite file's notes may be left from another that had its name.
+            Ownership(self._database).forget()
         self._run(dialect, steps)
         with suppress(NotesDenied):
             if plan.wanted:

@@ -171,6 +171,6 @@ def _reason(part: WantedPart, doers: Sequence[InstalledPart], neighbours: Sequen
     table = part.table and part.table.name
     if doers:
         return f"A trigger on {table} {doers[0].fault}."
-    if part.writes != "changes":
+    if part.writes != "changes" and (neighbours or not part.precaution):
         return f"No trigger on {table} announces {part.writes}."
     return f"The triggers on {table} do not fit its types or keys." if neighbours else f"No trigger announces {table}."

@@ -43,10 +43,8 @@ _FAMILIES = f"""
         UNION SELECT place, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
     )
     SELECT place, n.nspname, c.relname, c.relkind IN ('r', 'p'), c.relispartition,
-           c.relkind = 'p' OR c.oid IN (
-               SELECT inhrelid FROM pg_inherits UNION SELECT inhparent FROM pg_inherits
-               UNION SELECT srrelid FROM pg_subscription_rel
-           ),
+           c.relkind = 'p' OR c.oid IN (SELECT inhrelid FROM pg_inherits UNION SELECT inhparent FROM pg_inherits),
+           c.oid IN (SELECT srrelid FROM pg_subscription_rel),
            pg_has_role(c.relowner, 'USAGE'), CASE WHEN c.relispartition THEN c.relfilenode::text ELSE '' END
     FROM {_CLASSES} JOIN family ON family.oid = c.oid ORDER BY 2, 3
 """

@@ -10,6 +10,11 @@ from db.names import quote
 from db.outbox.table import TABLE, resync_sql
 
 GUARD = "  EXCEPTION WHEN OTHERS THEN\n"
+# A subscriber that got the triggers with a copy of the schema must not fill its own outbox. Its workers have no query.
+_NOT_ON_SUBSCRIBERS = (
+    "  IF current_query() IS NULL AND current_setting('session_replication_role') = 'replica'\n"
+    "  THEN RETURN NULL; END IF;\n"
+)
 _TRANSITIONS = {
     "INSERT": "REFERENCING NEW TABLE AS new_rows ",
     "UPDATE": "REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows ",
@@ -23,8 +28,10 @@ class FamilyMember(NamedTuple):
 
     name: TableName
     is_partition: bool
-    # Some writes to it fire no statement trigger: they name another member, or come from a subscription.
-    needs_row_triggers: bool
+    # It has a parent, or can have children.
+    is_related: bool
+    # A subscription writes to it.
+    is_subscribed: bool
     # Whether this user may alter it.
     owned: bool
     # Of a partition. TRUNCATE gives it a new one.
@@ -36,15 +43,19 @@ def parts(
     home: str, table: TableName, family: tuple[FamilyMember, ...], announcements: tuple[Announcement, ...]
 ) -> tuple[WantedPart, ...]:
     outbox = quote(home, TABLE)
-    by_row = any(member.needs_row_triggers for member in family)
+    subscribed = any(member.is_subscribed for member in family)
+    # A statement trigger misses a subscription's write, and one that names another member of the family.
+    by_row = subscribed or any(member.is_related for member in family)
+    mark = "  /* Also for a subscription. */\n" if subscribed else ""
     found = []
     for event, transitions in _TRANSITIONS.items():
         each_row = by_row and event != "TRUNCATE"
         texts = [(_for_row if each_row else _for_statement)(outbox, event, each) for each in announcements]
         duties = tuple(
-            Duty(each.type, each.comment + text, text) for each, text in zip(announcements, texts, strict=True)
+            Duty(each.type, mark + each.comment + text, text) for each, text in zip(announcements, texts, strict=True)
         )
-        body = _guard(outbox, table, event, each_row, announcements) + "".join(duty.text or "" for duty in duties)
+        body = "" if subscribed else _NOT_ON_SUBSCRIBERS
+        body += _guard(outbox, table, event, each_row, announcements) + "".join(duty.text or "" for duty in duties)
         definition = _definition(body, announcements)
         name = part_name(table, event, definition)
         function = f"FUNCTION {quote(home, name)}()"

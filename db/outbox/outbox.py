@@ -28,7 +28,7 @@ class Outbox:
         """Lease the oldest unsent rows that no relay holds. With none, this is one small read."""
         return self._reader.take(limit)
 
-    def delete(self, rows: Sequence[OutboxRow]) -> None:
+    def confirm(self, rows: Sequence[OutboxRow]) -> None:
         """Call this with all that one `take` gave, once the broker has it, whether or not the lease is over."""
         if rows:
             self._reader.confirm(rows)

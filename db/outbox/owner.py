@@ -21,8 +21,9 @@ class Deployment(msgspec.Struct, frozen=True):
     folder: str
 
     def __str__(self) -> str:
-        where = f"at {self.bootstrap_servers}" if self.bootstrap_servers else f"embedded in {self.folder}"
-        return f"kafka.prefix {self.prefix!r} on cluster {self.cluster_id} {where}"
+        if self.bootstrap_servers:
+            return f"kafka.prefix {self.prefix!r} on cluster {self.cluster_id} at {self.bootstrap_servers}"
+        return f"kafka.prefix {self.prefix!r} on the embedded broker of {self.folder}"
 
     def shares_topics(self, other: "Deployment") -> bool:
         return (self.prefix, self.cluster_id) == (other.prefix, other.cluster_id)
@@ -72,6 +73,9 @@ class Ownership:
         if types:
             with self._database.transaction() as connection:
                 connection.exec_driver_sql(resync_sql(TABLE, types))
+
+    def forget(self) -> None:
+        self._notes.forget(_OWNER)
 
     def _note(self, deployment: Deployment, replace: bool) -> None:
         self._notes.put(_OWNER, msgspec.json.encode(deployment).decode(), replace)

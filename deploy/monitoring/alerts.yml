@@ -78,5 +78,5 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: A table has no triggers, so its changes are not announced.
+          summary: The triggers are not those that the types need, so changes go unannounced.
           runbook: docs/runbook.md#an-object-is-missing-or-old

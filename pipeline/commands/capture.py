@@ -21,7 +21,10 @@ def install(outbox_only: OutboxOnly = False, config: ConfigOption = None) -> Non
         print(printable(f"Capturing {', '.join(plan.captured)}."))
     added, dropped = (sum(part.table is not None for part in parts) for parts in (plan.missing, plan.stale))
     print(f"The outbox is in place. Triggers added: {added}, dropped: {dropped}.")
-    print("`restock run` relays the changes. `restock verify --repair` finds any made before now.")
+    if plan.mended:
+        print(f"A resync is ordered for {', '.join(sorted(plan.mended))}. `restock run` relays it.")
+    else:
+        print("`restock run` relays the changes. `restock verify --repair` finds any made before now.")
 
 
 @app.command()
@@ -46,3 +49,15 @@ def remove(
     print("The outbox is dropped.")
     if unsent:
         warn(f"unsent changes were dropped with it: {unsent}. Run `restock verify --repair` on each replica.")
+
+
+@app.command()
+def take_over(config: ConfigOption = None) -> None:
+    """Relay the outbox to this kafka.prefix and cluster from now on. The relays of any other stop."""
+    before, now = operations.capture.take_over(open_connections(config))
+    if before == now:
+        print(printable(f"The outbox is already relayed to {now}."))
+        return
+    print(printable(f"The outbox is now relayed to {now}, whose replicas get a resync."))
+    if before:
+        print(printable(f"The relays of {before} will stop."))

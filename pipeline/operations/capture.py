@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from agents.monitors.outbox_claim import deployment_of
 from db.capture import Capture, CapturePlan
 from db.outbox import Outbox
+from db.outbox.owner import Deployment, Ownership
 from pipeline.operations.connections import Connections
 from pipeline.process.terminal import warn
 from schemas.errors import BadData, Conflict, Outage, Refused
@@ -45,14 +47,36 @@ def drop_outbox(connections: Connections) -> int:
     return unsent
 
 
+def take_over(connections: Connections) -> tuple[Deployment | None, Deployment]:
+    """The outbox's owner before, and now."""
+    database, kafka, folder = connections.source.database, connections.settings.kafka, connections.config.folder
+    if not Outbox(database).exists():
+        raise Refused(f"{database} has no outbox to take over. Run `restock capture install`.")
+    if kafka.bootstrap_servers is None:
+        # No worker may be hosting the broker, for it would be refused. The next one goes by the folder.
+        ours = Deployment(kafka.prefix, "", "", str(folder.resolve()))
+    else:
+        ours = deployment_of(connections.cluster, folder)
+    ownership = Ownership(database)
+    before = ownership.owner()
+    if before and str(before) == str(ours):
+        return ours, ours
+    with _changing("take-over"):
+        ownership.hand_to(ours, connections.settings.types)
+    return before, ours
+
+
 def _plan(connections: Connections, outbox_only: bool) -> tuple[Capture, CapturePlan]:
     if not (outbox_only or connections.settings.types):
         raise Refused("there are no [types] to capture. Run `restock init SOURCE_URL`, or pass --outbox-only.")
     types = {} if outbox_only else connections.settings.types
     capture = Capture(connections.source.database)
-    plan = capture.plan(types, {name: connections.source.shape(name).key for name in types})
-    for label, reason in plan.skipped.items():
-        warn(f"types.{label} cannot be captured: {reason}. Announce its changes from the application.")
+    for name in types:
+        # Refuses settings that do not fit the source.
+        connections.source.shape(name)
+    plan = capture.plan(types)
+    for warning in plan.warnings:
+        warn(warning)
     return capture, plan
 
 

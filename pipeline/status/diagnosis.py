@@ -22,7 +22,7 @@ ACTIONS = {
     "restarting": "Nothing during a deploy. If it outlasts deploy.grace_ms, it becomes a problem.",
     "slow_consumer": "Look for slow statements in the source and the store. Then raise apply.workers, or add workers.",
     "relay_stalled": "Start `restock run --role relay` on the primary source. If one runs, read its log.",
-    "capture_incomplete": "Run `restock capture install`, then `restock verify --repair` on each replica.",
+    "capture_incomplete": "Run `restock capture install`. The replicas then repair by themselves.",
     "config_mismatch": "Give these workers the same [types], and restart those that differ.",
     "backlog_limit": 'Mend what holds the replica back, or raise the limit. With on_overflow = "resync" it skips.',
     "dead_letters": "Read the reasons with `restock dlq list`, mend them, then `restock dlq replay` or `discard`.",

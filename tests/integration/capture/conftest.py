@@ -65,7 +65,7 @@ class Shop:
     def announced(self):
         """Empty the outbox, and return its (type, id, op) in sorted order."""
         rows = self.outbox.take(10_000)
-        self.outbox.delete(rows)
+        self.outbox.confirm(rows)
         return sorted((row.type, row.id, row.op) for row in rows)
 
     def changed(self):

@@ -22,7 +22,7 @@ def test_a_mark_holds_until_its_rows_are_deleted_whatever_comes_later(shop):
     mark, rows = shop.outbox.mark(), shop.outbox.take(10)
     assert [(row.id, row.op, row.version) for row in rows] == [("1", "refresh", None), ("2", "refresh", None)]
     assert shop.outbox.holds_up_to(mark)
-    shop.outbox.delete(rows)
+    shop.outbox.confirm(rows)
     shop.run(announce([3]))
     assert not shop.outbox.holds_up_to(mark)
     assert shop.announced() == [("invoice", "3", "refresh")]
@@ -47,7 +47,7 @@ def test_relays_share_the_rows(server_shop):
         sent = []
         while rows := shop.outbox.take(100):
             sent += [int(row.id) for row in rows]
-            shop.outbox.delete(rows)
+            shop.outbox.confirm(rows)
         return sent
 
     with ThreadPoolExecutor(3) as pool:
@@ -82,5 +82,5 @@ def test_a_relay_that_wakes_after_a_reinstall_deletes_no_new_row(shop):
     shop.install()
     shop.run(announce([2]))
     assert shop.outbox.mark() == old[0].seq
-    shop.outbox.delete(old)
+    shop.outbox.confirm(old)
     assert shop.announced() == [("invoice", "2", "refresh")]

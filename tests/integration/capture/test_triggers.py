@@ -137,7 +137,7 @@ def test_an_import_switches_capture_off_and_asks_for_a_resync(shop):
     taken = eventually(lambda: shop.outbox.take(10))
     assert [(row.type, row.id, row.op) for row in taken] == [("invoice", None, "resync")]
     shop.run("DELETE FROM invoice")
-    shop.outbox.delete(taken)
+    shop.outbox.confirm(taken)
     assert shop.announced() == [("invoice", "1", "delete")]
 
 

@@ -2,6 +2,10 @@
 
 import pytest
 
+from tests.conftest import own_server
+from tests.support.servers import Postgres
+from tests.support.waiting import eventually
+
 ITEM = {"table": "item"}
 
 
@@ -188,3 +192,24 @@ def test_replacing_a_child_in_sqlite_announces_the_parent_that_loses_it(sqlite_s
     shop.announced()
     shop.run("REPLACE INTO line VALUES (7, 2, 5)")
     assert shop.changed() == {"1", "2"}
+
+
+@pytest.mark.long
+def test_a_subscribers_writes_are_captured_only_once_it_is_installed_there(open_shop):
+    with own_server(lambda: Postgres(settings={"wal_level": "logical"})) as server:
+        publisher, subscriber = (open_shop(server.create_database()) for _ in range(2))
+        for shop in (publisher, subscriber):
+            shop.run("CREATE TABLE item (id INTEGER PRIMARY KEY)")
+        subscriber.install(item=ITEM)
+        publisher.run("INSERT INTO item VALUES (1)", "CREATE PUBLICATION items FOR TABLE item")
+        publisher.run("SELECT pg_create_logical_replication_slot('items', 'pgoutput')")
+        subscriber.run(
+            f"CREATE SUBSCRIPTION items CONNECTION '{publisher.url}' PUBLICATION items WITH (create_slot = false)"
+        )
+        eventually(lambda: subscriber.run("SELECT id FROM item"))
+        assert subscriber.changed() == set()
+        assert subscriber.inspect(item=ITEM).problems
+        subscriber.install(item=ITEM)
+        assert subscriber.changed() == {"item"}
+        publisher.run("INSERT INTO item VALUES (2)")
+        assert eventually(subscriber.changed) == {"2"}
