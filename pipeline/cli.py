@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import browse, capture, checks, config, demo, dlq, init, objects, publish, replica, run, topics
+from pipeline.commands import (
+    browse,
+    capture,
+    checks,
+    config,
+    demo,
+    dlq,
+    init,
+    objects,
+    preflight,
+    publish,
+    replica,
+    run,
+    topics,
+)
 from pipeline.process.terminal import print_note
 from schemas.errors import Outage, Refused
 
@@ -20,6 +34,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(init.init)
+app.command()(preflight.check)
 app.command()(run.run)
 app.command()(publish.publish)
 app.command()(objects.get)

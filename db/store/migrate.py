@@ -33,13 +33,18 @@ def stored_format(database: Database) -> str | None:
     return found
 
 
-def migrate(database: Database) -> None:
-    if stored_format(database) == FORMATS[-1]:
-        return
+def require_utf8(database: Database) -> None:
+    """In MySQL each of our tables names its own character set."""
     if database.dialect == "postgresql":
         with database.connect() as connection:
             if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
                 raise Refused(f"{database} has the encoding {encoding}. Create the database with ENCODING 'UTF8'.")
+
+
+def migrate(database: Database) -> None:
+    if stored_format(database) == FORMATS[-1]:
+        return
+    require_utf8(database)
     from alembic import command
     from alembic.config import Config
 

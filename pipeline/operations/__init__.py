@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import browse, capture, connections, dead_letters, explain, init, live_settings, publish  # noqa: F401, I001
-    from . import purge, read, replicas, topics, verify, wait  # noqa: F401
+    from . import browse, capture, check, connections, dead_letters, explain, init, live_settings  # noqa: F401, I001
+    from . import publish, purge, read, replicas, topics, verify, wait  # noqa: F401
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -1,0 +1,1 @@
+"""Questions that `restock check` asks of a database. None of them writes or creates anything."""

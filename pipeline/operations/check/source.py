@@ -1,0 +1,61 @@
+"""The source: whether it answers, each type, and capture."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing
+
+from db.capture import Capture
+from db.database import Database
+from db.outbox.owner import Ownership
+from db.preflight import rights
+from db.source import Source
+from pipeline.config.layers import Config
+from pipeline.config.settings import Settings
+from pipeline.operations.check.items import REACH_MS, CheckItem, from_message, trying
+from pipeline.operations.check.types import check_type
+
+_INSTALL = "Run `restock capture install`."
+_MANUAL = "docs/capture.md says what capture needs, and what it cannot see."
+
+
+def check_source(config: Config, roles: Collection[str]) -> Iterator[CheckItem]:
+    settings = config.settings
+    with closing(Database("source", settings.source.url, min(settings.source.timeout_ms, REACH_MS))) as impatient:
+        rights.reach(impatient)
+    with closing(Source(settings.source, settings.types)) as source:
+        yield CheckItem("source", "ok", f"{source.database} answers.")
+        for name, definition in settings.held_types.items() if "applier" in roles else ():
+            remedy = "Correct the type's settings, or its table."
+            yield from trying(f"types.{name}", remedy, check_type(source, name, definition))
+        if "relay" in roles and not settings.source.may_lag:
+            remedy = "Let the user of source.url read the catalogue and the outbox."
+            yield from trying("capture", remedy, _triggers(source.database, settings))
+            yield from trying("outbox", remedy, _outbox(source.database, settings))
+
+
+def _triggers(database: Database, settings: Settings) -> Iterator[CheckItem]:
+    found = Capture(database).inspect(settings.types)
+    if found.uses_triggers and not found.problems and not found.warnings:
+        yield CheckItem("capture", "ok", "The triggers are those that the types need.")
+    elif not found.uses_triggers and not settings.kafka.extra_topics and rights.outbox_exists(database) is False:
+        remedy = "Run `restock capture install`, unless the application or Debezium announces the changes."
+        yield CheckItem("capture", "warning", "No triggers are installed.", remedy)
+    yield from (from_message("capture", "problem", problem, _INSTALL) for problem in found.problems)
+    yield from (from_message("capture", "warning", one, _MANUAL) for one in found.warnings)
+
+
+def _outbox(database: Database, settings: Settings) -> Iterator[CheckItem]:
+    if (exists := rights.outbox_exists(database)) is False:
+        return
+    if database.path and (path := rights.unwritable(database.path)):
+        yield CheckItem("outbox", "problem", f"The relay cannot write to {path}.", "Let this user write there.")
+    elif database.dialect != "sqlite" and (grant := rights.outbox_grant(database)):
+        if exists:
+            yield CheckItem("outbox", "problem", "The relay may not empty the outbox.", "Grant that.", [grant])
+        else:
+            detail = "This user may not see whether there is an outbox, so no relay sends its rows."
+            yield CheckItem("outbox", "warning", detail, "If capture is installed, grant the relay's rights.", [grant])
+    elif (owner := Ownership(database).owner()) and owner.prefix != settings.kafka.prefix:
+        remedy = "Use that deployment's Kafka settings, leave out the relay, or run `restock capture take-over`."
+        yield CheckItem("outbox", "problem", f"It is relayed to {owner}.", remedy)
+    else:
+        yield CheckItem("outbox", "ok", "The relay may read and empty it.")
