@@ -9,7 +9,7 @@ MAX_DOCUMENT_BYTES = 8 * 1024 * 1024
 MAX_REASON_CHARS = 2_000
 # What one read of documents aims at, and where one of several objects is given up and split.
 PAGE_BYTES = 4 * 1024 * 1024
-MAX_READ_BYTES = 4 * PAGE_BYTES
+MAX_READ_BYTES = 2 * PAGE_BYTES
 
 
 def shorten(reason: str) -> str:
