@@ -64,7 +64,7 @@ def test_large_rows_after_small_ones_are_read_a_few_at_a_time(shop, monkeypatch,
     assert max(sizes + [size for _, size in loads]) <= MAX_READ_BYTES
 
 
-@pytest.mark.parametrize("dialect", ["sqlite", "postgresql", "mariadb"])
+@pytest.mark.parametrize("dialect", ["sqlite", *longer("postgresql", "mariadb")])
 def test_a_vast_row_fails_without_being_fetched(shop_on, dialect, monkeypatch):
     shop = shop_on(dialect)
     shop.run("CREATE TABLE item (id INTEGER PRIMARY KEY)", "INSERT INTO item VALUES (1), (2), (3)")
