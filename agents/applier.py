@@ -61,7 +61,7 @@ class Applier:
                 outcomes.append(outcome)
             elif state is not None:
                 due_limit = read.state.due_limit(keys_per_second, now)
-                work[read] = PartitionWork(state, _decode(read, state, now), due_limit)
+                work[read] = PartitionWork(state, _decode(read, state, now), due_limit, read.records)
 
         # 3. One load from the source, and one store transaction.
         done = self.cycle.run(list(work.values()), settings, now) if work else []

@@ -15,6 +15,8 @@ RESYNC_ID = ""
 
 # The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
 MORE_OF_THE_SAME = b"more"
+# As `origin_through`: the origin's log lost its tail, so an offset that was seen before may now be a new change.
+REWOUND = -2
 
 
 class Record(Protocol):

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from schemas.commits import Commit
+from schemas.marks import Mark
 from schemas.messages import Op, Origin, Outbound
 
 Key = tuple[str, str]
@@ -85,3 +86,5 @@ class Checkpoint(Struct):
     scans: list[Scan] = []
     refreshes: list[Refresh] = []
     refreshes_done: list[int] = []
+    # Of the last batch before the position. Unset, the stored one stays.
+    mark: Mark | UnsetType | None = UNSET

@@ -17,7 +17,8 @@ from db.store.fences import Fences
 from db.store.partitions import PartitionState
 from schemas.errors import BadData, Outage, TypeOutage
 from schemas.limits import PAGE_BYTES
-from schemas.messages import BatchMessage
+from schemas.marks import last_before
+from schemas.messages import BatchMessage, Record
 from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint, Refresh
 from topics.placement import partition_of, refreshes_of
@@ -40,6 +41,8 @@ class PartitionWork(Struct):
     batches: Iterable[tuple[int, BatchMessage]] = ()
     # Most waiting changes to load again.
     due_limit: int = 0
+    # Those that the batches come from.
+    records: Sequence[Record] = ()
 
 
 class ApplyCycle:
@@ -91,6 +94,9 @@ class ApplyCycle:
         #    has written since a fence was read, our load may be the older one: Conflict.
         def commit(loads: list[LoadResult]) -> list[Applied]:
             checkpoints = [plan.checkpoint(summaries) for plan in plans]
+            for one, checkpoint in zip(work, checkpoints, strict=True):
+                if checkpoint.position > one.state.position:
+                    checkpoint.mark = last_before(one.records, checkpoint.position)
             unchanged = [Checkpoint(one.state.number, one.state.position, one.state.seen) for one in work]
             if loads or checkpoints != unchanged:
                 self._store.partitions.commit(fences, loads, checkpoints, timeout_ms)

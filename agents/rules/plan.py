@@ -10,7 +10,7 @@ from agents.rules.letters import closing, object_letter, opening, retry_records
 from agents.rules.retry import RetryPolicy, after_load, arrive, repair, rescans, with_visibility
 from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from schemas.commits import Commit, Visibility
-from schemas.messages import RESYNC_ID, BatchMessage, Commits, Group, Origin
+from schemas.messages import RESYNC_ID, REWOUND, BatchMessage, Commits, Group, Origin
 from schemas.waiting import Checkpoint, ExpectedChange, Key, Refresh, Scan, Waiting
 
 ByType = dict[str, dict[str, Waiting]]
@@ -126,7 +126,7 @@ class Plan:
             self.add_gap(batch.gap)
         origin = f"{batch.origin_topic_id}/{batch.origin_partition}"
         seen_through = self._seen.get(origin, -1)
-        self._seen[origin] = max(seen_through, batch.origin_through)
+        self._seen[origin] = -1 if batch.origin_through == REWOUND else max(seen_through, batch.origin_through)
         self._batches.append(AppliedBatch(batch.id, batch.announced_at, Counter()))
         for group in batch.groups:
             self._batches[-1].ops[group.op] += len(group.ids) or 1

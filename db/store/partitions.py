@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from sqlalchemy import (
     BigInteger,
     Connection,
@@ -29,6 +29,7 @@ from db.store.pending import add_outbound, add_refreshes, add_scans, delete_seri
 from db.store.tables import outbound, partitions, refreshes, replica, types, waiting
 from db.store.waiting import write_waiting
 from schemas.errors import BadData
+from schemas.marks import Mark, as_text
 from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint
 
@@ -40,6 +41,8 @@ class PartitionState(Struct):
     position: int
     # The highest cache-message offset applied, for each cache-message partition.
     seen: dict[str, int]
+    # Of the last batch before the position, if it is known.
+    mark: Mark | None
     topic_id: str
     partitions: int
     filled: bool
@@ -121,6 +124,7 @@ def _write_checkpoints(connection: Connection, checkpoints: Sequence[Checkpoint]
     values: dict[str, object] = {}
     for at, one in enumerate(checkpoints):
         values |= {f"n{at}": one.partition, f"p{at}": one.position, f"s{at}": msgspec.json.encode(one.seen).decode()}
+        values[f"m{at}"] = None if one.mark is UNSET else as_text(one.mark)
     connection.execute(_advance(len(checkpoints)), values)
     kept = [(one.partition, change) for one in checkpoints for change in one.waiting]
     write_waiting(connection, kept, [key for one in checkpoints for key in one.settled])
@@ -136,7 +140,10 @@ def _advance(count: int) -> Update:
     rows = [partitions.c.part == bindparam(f"n{at}") for at in range(count)]
     position = case(*((row, bindparam(f"p{at}", type_=BigInteger)) for at, row in enumerate(rows)))
     seen = case(*((row, bindparam(f"s{at}", type_=Text)) for at, row in enumerate(rows)))
-    return update(partitions).where(or_(*rows)).values(position=position, seen=seen)
+    mark = func.coalesce(
+        case(*((row, bindparam(f"m{at}", type_=Text)) for at, row in enumerate(rows))), partitions.c.mark
+    )
+    return update(partitions).where(or_(*rows)).values(position=position, seen=seen, mark=mark)
 
 
 def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:
@@ -153,5 +160,5 @@ def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:
 
 
 def _to_state(row: Sequence[Any]) -> PartitionState:
-    number, fence, position, seen, *rest = row
-    return PartitionState(number, fence, position, msgspec.json.decode(seen), *rest)
+    number, fence, position, seen, mark, *rest = row
+    return PartitionState(number, fence, position, msgspec.json.decode(seen), Mark.parse(mark), *rest)

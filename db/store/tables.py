@@ -68,6 +68,7 @@ partitions = Table(
     Column("stamp", BigInteger, nullable=False),
     Column("position", BigInteger, nullable=False),
     Column("seen", LongText, nullable=False),
+    Column("mark", Exact(64), nullable=False, server_default=""),
 )
 
 waiting = Table(

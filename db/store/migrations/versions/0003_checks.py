@@ -20,3 +20,5 @@ def upgrade() -> None:
     )
     if all(one["name"] != "commits" for one in inspect(op.get_bind()).get_columns("restock_waiting")):
         op.add_column("restock_waiting", Column("commits", Exact(255), nullable=False, server_default=""))
+    if all(one["name"] != "mark" for one in inspect(op.get_bind()).get_columns("restock_partitions")):
+        op.add_column("restock_partitions", Column("mark", Exact(64), nullable=False, server_default=""))
