@@ -19,6 +19,8 @@ _COMMON = {
     "client.id": "restock",
     "reconnect.backoff.max.ms": "2000",
     "socket.keepalive.enable": "true",
+    # A connection that has gone silent is given up only after this. The default is a minute, for each one in turn.
+    "socket.timeout.ms": "10000",
     "socket.nagle.disable": "true",
     "enable.metrics.push": "false",
     "allow.auto.create.topics": "false",
