@@ -20,9 +20,9 @@ from agents.runtime.partition_queue import RECOVERABLE, Outcome, Read
 from schemas.batch_records import batch_headers
 from schemas.clock import Clock
 from schemas.errors import Outage
-from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
+from schemas.messages import MORE_OF_THE_SAME, REWOUND, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
-from topics.cluster import Cluster
+from topics.gaps import GapFinder
 from topics.placement import partitions_of
 from topics.producer import Outgoing, RecordProducer
 
@@ -46,7 +46,7 @@ class Sent(Struct):
 class Batcher:
     context: Context
     decoder: RecordDecoder
-    cluster: Cluster
+    gaps: GapFinder
     producer: RecordProducer
     clock: Clock
     # For flow control. Until the first read shows otherwise, take records to be packed as the client packs them.
@@ -120,17 +120,19 @@ class Batcher:
         """At the group's offset. If the log no longer has that, every replica is told of the gap."""
         context, (topic, number) = self.context, read.partition
         if topic not in context.layout:
-            raise self.cluster.clients.outage(f"{topic} is not known yet")
+            raise Outage("broker", f"{topic} is not known yet")
         topic_id = context.layout[topic].id
-        start, gap = await asyncio.to_thread(
-            self.cluster.resume_at, context.names.batcher_group, topic, topic_id, number
-        )
-        if gap is not None:
-            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=gap)
+        start = await asyncio.to_thread(self.gaps.batcher_start, topic, topic_id, number, read.last_read.get(topic_id))
+        if start.gap is not None:
+            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=start.gap)
             name, now, partitions = secrets.token_hex(6), self.clock.now_ms(), context.batch_topic.partitions
-            marker = BatchMessage(name, now, partitions, topic, topic_id, number, -1, gap=gap)
-            await self.producer.confirmed([Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
-        return Outcome(read, seek=start, topic_id=topic_id, acknowledge=start)
+            origin, markers = (topic, topic_id, number, REWOUND if start.rewound else -1), []
+            # One partition orders the repair, but each has its own note of the offsets that it has seen.
+            for to in range(partitions if start.rewound else 1):
+                marker = BatchMessage(name, now, partitions, *origin, gap=None if to else start.gap)
+                markers.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
+            await self.producer.confirmed(markers)
+        return Outcome(read, seek=start.offset, topic_id=topic_id, mark=start.mark, acknowledge=start.offset)
 
 
 def log_sent(outcome: Outcome[Window]) -> None:

@@ -52,6 +52,7 @@ from topics.cluster import Cluster
 from topics.consumer import GroupConsumer, Partition
 from topics.control import Control
 from topics.embedded import EmbeddedBroker
+from topics.gaps import GapFinder
 from topics.producer import RecordProducer
 
 log = structlog.get_logger()
@@ -124,14 +125,14 @@ class Lifecycle:
 
         if "batcher" in roles:
             decoder = RecordDecoder(cache_decoder(settings, lambda: self.source), names)
-            batcher = Batcher(context, decoder, cluster, producer, clock)
+            batcher = Batcher(context, decoder, GapFinder(cluster), producer, clock)
             flow: FlowControl = BatcherFlow(context, lambda: batcher.changes_per_record)
-            group = consumer(names.batcher_group, names.inputs)
+            group = consumer(names.batcher_group, names.inputs, names.marks_group)
             self.dispatchers["batcher"] = Dispatcher("batcher", group, flow, Window, health, clock)
             add_agent(app, self.dispatchers["batcher"], batcher.run, log_sent, settings.batch.workers)
         if store is not None:
             flow, group = ApplierFlow(context), consumer(names.applier_group(settings.replica.name), [names.batches])
-            starts = StartOffsets(context, store, cluster, flow, health)
+            starts = StartOffsets(context, store, cluster, GapFinder(cluster), flow, health)
             cycle, outbound = ApplyCycle(self.source, store), OutboundSender(store.pending, producer, names)
             self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
             self.dispatchers["applier"] = CycleDispatcher("applier", group, flow, LoadPace, health, clock)

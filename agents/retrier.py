@@ -59,7 +59,7 @@ class Retrier:
         """A gap here loses nothing: the changes are in the store, and the applier starts rounds that are overdue."""
         context, (topic, number) = self.context, read.partition
         group, topic_id = context.names.retrier_group(context.settings.replica.name), context.layout[topic].id
-        start, _ = self.cluster.resume_at(group, topic, topic_id, number)
+        start = self.cluster.resume_at(group, topic, topic_id, number)
         return Outcome(read, seek=start, topic_id=topic_id)
 
 

@@ -24,6 +24,10 @@ _COMMON = {
     "socket.nagle.disable": "true",
     "enable.metrics.push": "false",
     "allow.auto.create.topics": "false",
+    # By default, a client goes on asking a dead broker for five minutes.
+    "topic.metadata.refresh.interval.ms": "3000",
+    "metadata.max.age.ms": "900000",
+    "socket.connection.setup.timeout.ms": "10000",
 }
 _PRODUCER = {
     "enable.idempotence": "true",
@@ -34,6 +38,8 @@ _PRODUCER = {
     "queue.buffering.max.messages": "0",
 }
 _CONSUMER = {
+    # librdkafka's default is to change, and the other protocol needs Kafka 4.
+    "group.protocol": "classic",
     "enable.partition.eof": "true",
     "enable.auto.offset.store": "false",
     # A fetch arrives whole and is unpacked at once, so these bound memory under a backlog.
@@ -48,7 +54,6 @@ _GROUP = {
     "auto.offset.reset": "error",
     "enable.auto.commit": "true",
     "auto.commit.interval.ms": "200",
-    "topic.metadata.refresh.interval.ms": "10000",
 }
 _SESSION_MS = 10_000
 _SECRET_WORDS = ("password", "secret", "passphrase", "key.pem", "oauthbearer.config")
@@ -75,6 +80,11 @@ class Clients:
         self._own = {name: value.get_secret_value() for name, value in settings.client.items()}
         self._last_error: KafkaError | None = None
 
+    @property
+    def last_error_code(self) -> int | None:
+        """Of what a client has reported since a request last worked."""
+        return None if (error := self._last_error) is None else error.code()
+
     def admin(self, creates_topics: bool = False) -> AdminClient:
         return self._make(AdminClient, {"allow.auto.create.topics": creates_topics})
 
@@ -88,7 +98,7 @@ class Clients:
         own["fetch.wait.max.ms"] = "1000"
         return self._make(Consumer, _CONSUMER | own)
 
-    def member(self, group: str) -> Consumer:
+    def member(self, group: str, on_error: Callable[[KafkaError], None]) -> Consumer:
         """A consumer that joins a group, and commits only the offsets that it is told to store."""
         properties = {**_CONSUMER, **_GROUP, "group.id": group}
         # Under the newer protocol the broker sets these, and the client refuses them.
@@ -100,7 +110,7 @@ class Clients:
                 "session.timeout.ms": str(session_ms),
                 "heartbeat.interval.ms": str(min(1000, session_ms // 3)),
             }
-        return self._make(Consumer, properties)
+        return self._make(Consumer, properties, on_error)
 
     def outage(self, error: KafkaError | str) -> Outage:
         """Names the brokers, and the cause behind a mere time-out if a client has reported one."""
@@ -126,11 +136,16 @@ class Clients:
     def note_success(self) -> None:
         self._last_error = None
 
-    def _make(self, kind: Callable[[dict[str, Any]], C], properties: dict[str, Any]) -> C:
+    def _make(
+        self,
+        kind: Callable[[dict[str, Any]], C],
+        properties: dict[str, Any],
+        on_error: Callable[[KafkaError], None] | None = None,
+    ) -> C:
         ours = {
             "bootstrap.servers": self.settings.bootstrap_servers,
             "logger": _log,
-            "error_cb": self.note_error,
+            "error_cb": on_error or self.note_error,
         }
         try:
             return kind(_COMMON | properties | self._own | ours)

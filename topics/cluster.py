@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from threading import Lock
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -18,13 +18,16 @@ from confluent_kafka import (
 from confluent_kafka.admin import NewTopic, OffsetSpec  # type: ignore[attr-defined]
 
 from schemas.errors import Refused
+from schemas.marks import Mark
 from topics.catalogue import Catalogue, TopicSpec
 from topics.clients import Clients, Settling
+from topics.copies import Copies, copies_to_try
 from topics.settings import KafkaSettings
 
 T = TypeVar("T")
 
 _SPREAD_SECONDS = 20.0
+_COPIES_REFUSED = (KafkaError.INVALID_REPLICATION_FACTOR, KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG)
 
 
 class Topic(NamedTuple):
@@ -37,6 +40,13 @@ class Committed(NamedTuple):
     offset: int
     # Of the topic when the offset was committed. Empty if a tool has set the offset.
     topic_id: str
+    # Only the group of marks has one.
+    mark: Mark | None = None
+
+    @classmethod
+    def of(cls, found: TopicPartition) -> Self:
+        topic_id, _, mark = (found.metadata or "").partition(" ")
+        return cls(found.offset, topic_id, Mark.parse(mark))
 
     def is_in(self, topic_id: str) -> bool:
         return self.topic_id in ("", topic_id)
@@ -77,15 +87,19 @@ class Cluster:
 
     def create(self, specs: Iterable[TopicSpec]) -> Layout:
         """Returns once the topics can be used: Kafka confirms a topic before its brokers have heard of it."""
-        copies = self.settings.replication_factor or -1
-        topics = [NewTopic(spec.name, spec.partitions, copies, config=spec.config) for spec in specs]
+        specs, choices = list(specs), copies_to_try(self.settings)
         with self.asking():
-            for answer in self.admin.create_topics(topics, request_timeout=self.timeout * 3).values():
-                _unless(answer, KafkaError.TOPIC_ALREADY_EXISTS)
+            for copies in choices:
+                try:
+                    self._create(specs, copies)
+                    break
+                except KafkaException as error:
+                    if copies == choices[-1] or error.args[0].code() not in _COPIES_REFUSED:
+                        raise
         deadline = time.monotonic() + _SPREAD_SECONDS
         while True:
             try:
-                return self._served([topic.topic for topic in topics])
+                return self._served([spec.name for spec in specs])
             except Settling:
                 if time.monotonic() > deadline:
                     raise
@@ -122,22 +136,15 @@ class Cluster:
             for found in answer:
                 if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise KafkaException(found.error)
-        return {found.partition: Committed(found.offset, found.metadata or "") for found in answer if found.offset >= 0}
+        return {found.partition: Committed.of(found) for found in answer if found.offset >= 0}
 
-    def resume_at(self, group: str, topic: str, topic_id: str, partition: int) -> tuple[int, str | None]:
-        """Like `reachable`, for the group's own offset."""
+    def resume_at(self, group: str, topic: str, topic_id: str, partition: int) -> int:
+        """The group's offset, or the log's beginning if the log does not have that. For a reader that minds no gap."""
         committed = self.committed(group, topic, [partition]).get(partition)
-        if committed and not committed.is_in(topic_id):
-            return self.beginnings(topic, [partition])[partition], f"{topic} was deleted and created again"
-        return self.reachable(topic, partition, committed.offset if committed else 0)
-
-    def reachable(self, topic: str, partition: int, offset: int) -> tuple[int, str | None]:
-        """The offset to read on from. If the log does not have this one, its beginning, and the gap."""
-        if offset < (first := self.beginnings(topic, [partition])[partition]):
-            return first, f"{topic}[{partition}] lost offsets {offset} to {first - 1} before they were read"
-        if offset > self.ends(topic, [partition])[partition]:
-            return first, f"{topic}[{partition}] ends before offset {offset}, which had been read"
-        return offset, None
+        first, end = self.beginnings(topic, [partition])[partition], self.ends(topic, [partition])[partition]
+        return (
+            committed.offset if committed and committed.is_in(topic_id) and first <= committed.offset <= end else first
+        )
 
     def reached(self, group: str, name: str, topic: Topic) -> dict[int, int]:
         """The group's offsets, without those that it committed in an earlier topic of this name."""
@@ -168,6 +175,13 @@ class Cluster:
         self.admin.poll(0)
         self.clients.note_success()
 
+    def _create(self, specs: list[TopicSpec], copies: Copies) -> None:
+        factor, in_sync = copies
+        config = {"min.insync.replicas": str(in_sync)} if in_sync else {}
+        topics = [NewTopic(spec.name, spec.partitions, factor or -1, config=config | spec.config) for spec in specs]
+        for answer in self.admin.create_topics(topics, request_timeout=self.timeout * 3).values():
+            unless(answer, KafkaError.TOPIC_ALREADY_EXISTS)
+
     def _describe(self, names: list[str]) -> Layout:
         with self.asking():
             if self.is_embedded():
@@ -175,7 +189,7 @@ class Cluster:
             found = {}
             described = self.admin.describe_topics(TopicCollection(names), request_timeout=self.timeout)
             for name, answer in described.items():
-                if topic := _unless(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                if topic := unless(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
                     found[name] = Topic(str(topic.topic_id), len(topic.partitions))
             return found
 
@@ -214,10 +228,10 @@ class Cluster:
         return offsets
 
 
-def _unless(answer: "Future[T]", harmless: int) -> T | None:
+def unless(answer: "Future[T]", *harmless: int) -> T | None:
     try:
         return answer.result()
     except KafkaException as error:
-        if error.args[0].code() != harmless:
+        if error.args[0].code() not in harmless:
             raise
         return None

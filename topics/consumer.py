@@ -4,7 +4,7 @@ Faust's transport acknowledges events that failed and commits records that it ne
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,8 +15,10 @@ from typing import Any, NamedTuple, Protocol, cast
 import structlog
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from schemas.marks import Mark
 from schemas.messages import Record
 from topics.clients import Clients
+from topics.mark_commits import MarkCommits
 
 log = structlog.get_logger()
 
@@ -27,6 +29,8 @@ _LINGER_SECONDS = 0.015
 _LINGER_RECORDS = 200
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
+# No broker restarts in less, so a thread that stood still for longer may have missed one.
+_STALL_SECONDS = 3.0
 _LOST_OFFSET = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 
 
@@ -44,6 +48,10 @@ class Cursor:
     offset: int
     # Where the partition ended at the last fetch.
     end: int = 0
+    # Of the last record that was read, by this cursor or before it.
+    mark: Mark | None = None
+    # The leader's epoch in that record, if it is known.
+    epoch: int | None = None
 
 
 class Listener(Protocol):
@@ -63,10 +71,12 @@ class Listener(Protocol):
 class GroupConsumer:
     """A partition that is assigned yields nothing until `seek` says where to start: no offset is ever guessed.
 
-    If an offset is lost, the consumer joins its group afresh, so that whoever seeks finds the gap.
+    If an offset is lost, the consumer joins its group afresh, so that whoever seeks finds the gap. A log can also lose
+    its tail and grow past our offset between two fetches, when a broker restarts or another takes over. So after
+    any sign of that, and after a seek, the cursor's last record is read again, and must be the same.
     """
 
-    def __init__(self, clients: Clients, group: str, topics: list[str]) -> None:
+    def __init__(self, clients: Clients, group: str, topics: list[str], marks_group: str | None = None) -> None:
         self._clients = clients
         self._group = group
         self._topics = topics
@@ -74,9 +84,15 @@ class GroupConsumer:
         self._to_seek: set[Partition] = set()
         # Assigned, but the client has not yet shown that it knows where the log ends.
         self._locating: set[Partition] = set()
+        # To be read on only once their cursor's last record has been found again.
+        self._in_doubt: set[Partition] = set()
+        # The highest offset that this client has been given to commit.
+        self._stored: dict[Partition, int] = {}
+        self._marks_group = marks_group
+        self._marks: MarkCommits | None = None
         self._paused = False
         self._was_short = False
-        self._active_at = time.monotonic()
+        self._active_at = self._polled_at = time.monotonic()
         self._commands: SimpleQueue[Callable[[Consumer], None]] = SimpleQueue()
         self._nudge, self._rejoin, self._closing = Event(), Event(), Event()
         self._thread = Thread(target=self._run, name=group, daemon=True)
@@ -92,15 +108,25 @@ class GroupConsumer:
             if cursor.partition in self._cursors:
                 self._cursors[cursor.partition] = cursor
                 self._to_seek.add(cursor.partition)
+                self._in_doubt.discard(cursor.partition)
+                self._doubt([cursor.partition])
 
         self._commands.put(command)
 
-    def commit(self, cursor: Cursor, offset: int, topic_id: str) -> None:
+    def commit(self, cursor: Cursor, offset: int, topic_id: str, mark: Mark | None = None) -> None:
         """The group's offset follows shortly, unless the partition has moved on."""
 
         def command(consumer: Consumer) -> None:
-            if self._cursors.get(cursor.partition) is cursor:
-                consumer.store_offsets(offsets=[TopicPartition(*cursor.partition, offset, metadata=topic_id)])
+            if self._cursors.get(partition := cursor.partition) is not cursor:
+                return
+            if self._marks is not None:
+                self._marks.add(partition, offset, topic_id, mark)
+            offsets = [TopicPartition(*partition, offset, metadata=topic_id)]
+            consumer.store_offsets(offsets=offsets)
+            # By itself, librdkafka commits no offset below one that it has committed.
+            if offset < self._stored.get(partition, 0):
+                consumer.commit(offsets=offsets, asynchronous=True)
+            self._stored[partition] = max(offset, self._stored.get(partition, 0))
 
         self._commands.put(command)
 
@@ -120,14 +146,18 @@ class GroupConsumer:
 
     def _run(self) -> None:
         try:
+            if self._marks_group is not None:
+                self._marks = MarkCommits(self._clients.reader(self._marks_group))
             while not self._closing.is_set():
                 self._rejoin.clear()
-                self._be_member(self._clients.member(self._group))
+                self._be_member(self._clients.member(self._group, self._on_error))
+            if self._marks is not None:
+                self._marks.close()
         except BaseException as error:
             self._listener.failed(error)
 
     def _be_member(self, consumer: Consumer) -> None:
-        self._paused = False
+        self._paused, self._stored = False, {}
         consumer.subscribe(self._topics, on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_revoke)
         try:
             while not (self._closing.is_set() or self._rejoin.is_set()):
@@ -145,12 +175,15 @@ class GroupConsumer:
             # A partition that is being revoked refuses its offset; its next owner repeats a little work.
             with suppress(KafkaException):
                 self._commands.get()(consumer)
+        if self._marks is not None:
+            self._marks.send_if_due()
         # A seek that overtakes the question for the end makes librdkafka ask again, and jump there half a second later.
         for partition in () if self._paused else self._to_seek - self._locating:
             # If it refuses, we ask again.
             with suppress(KafkaException):
                 if cursor := self._cursors.get(partition):
-                    consumer.seek(TopicPartition(*partition, cursor.offset))
+                    again = cursor.mark if partition in self._in_doubt else None
+                    consumer.seek(TopicPartition(*partition, again.offset if again else cursor.offset))
                 self._to_seek.discard(partition)
 
     def _read(self, consumer: Consumer) -> None:
@@ -164,6 +197,9 @@ class GroupConsumer:
         if not messages and (first := consumer.poll(self._poll_seconds())) is not None:
             messages = [first, *(consumer.consume(room - 1, 0) if room > 1 else ())]
         self._was_short = 0 < len(messages) < min(room, _LINGER_RECORDS)
+        polled_before, self._polled_at = self._polled_at, time.monotonic()
+        if self._polled_at > polled_before + _STALL_SECONDS:
+            self._doubt(self._cursors)
         if not messages:
             return
         self._active_at = time.monotonic()
@@ -212,10 +248,45 @@ class GroupConsumer:
     def _advance(self, consumer: Consumer, partition: Partition, records: Sequence[Record], next_offset: int) -> None:
         self._locating.discard(partition)
         cursor = self._cursors.get(partition)
-        if cursor is not None and partition not in self._to_seek and next_offset > cursor.offset:
-            cursor.offset = next_offset
+        if cursor is None or partition in self._to_seek or self._rejoin.is_set():
+            return
+        epoch = cast(Message, records[-1]).leader_epoch() if records else cursor.epoch
+        if partition in self._in_doubt:
+            if not self._finds_mark(cursor, records):
+                return
+            records = records[1:]
+        elif cursor.epoch not in (None, epoch):
+            self._doubt([partition])
+            return
+        cursor.epoch = epoch
+        if next_offset > cursor.offset:
+            cursor.offset, cursor.mark = next_offset, Mark.of(records[-1]) if records else cursor.mark
             cursor.end = consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)[1]
             self._listener.read(cursor, records, next_offset)
+
+    def _doubt(self, partitions: Iterable[Partition]) -> None:
+        for partition in partitions:
+            if (cursor := self._cursors.get(partition)) and cursor.mark and partition not in self._in_doubt:
+                self._in_doubt.add(partition)
+                self._to_seek.add(partition)
+
+    def _finds_mark(self, cursor: Cursor, records: Sequence[Record]) -> bool:
+        """Whether these records begin with the cursor's last one, and go on at its offset."""
+        if not records or Mark.of(records[0]) != cursor.mark:
+            log.warning(
+                "The log is not the one that was read; joining again", group=self._group, topic=cursor.partition.topic
+            )
+            self._rejoin.set()
+            return False
+        self._in_doubt.discard(cursor.partition)
+        if records[0].offset() + 1 != cursor.offset:
+            cursor.epoch = None
+            self._to_seek.add(cursor.partition)
+        return cursor.partition not in self._to_seek
+
+    def _on_error(self, error: KafkaError) -> None:
+        self._clients.note_error(error)
+        self._doubt(self._cursors)
 
     def _on_event(self, consumer: Consumer, event: Message) -> None:
         error = event.error()
@@ -255,6 +326,7 @@ class GroupConsumer:
             if partition in self._cursors:
                 del self._cursors[partition]
                 self._to_seek.discard(partition)
+                self._in_doubt.discard(partition)
                 self._listener.revoked(partition)
 
 

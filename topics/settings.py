@@ -1,8 +1,8 @@
 """Settings of the Kafka connection and of our topics."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import DirectoryPath, Field, SecretStr, field_validator
+from pydantic import DirectoryPath, Field, SecretStr, field_validator, model_validator
 
 from schemas.section import Section
 
@@ -24,6 +24,8 @@ _OUR_PROPERTIES = {
     "request.required.acks",
     "transactional.id",
 }
+# librdkafka's only properties that take text and have an underscore. The others with one are pointers.
+_WITH_UNDERSCORES = {"log.level": "log_level", "enabled.events": "enabled_events"}
 
 
 class KafkaSettings(Section):
@@ -34,7 +36,9 @@ class KafkaSettings(Section):
     partitions: int = Field(6, ge=1, le=1024)
     """Partitions of each topic that Restock creates: the most workers that a replica can keep busy."""
     replication_factor: int | None = Field(None, ge=1)
-    """Copies of each topic that Restock creates. The default is the broker's."""
+    """Copies of each topic that Restock creates. The default is 3, or the broker's if the cluster refuses that."""
+    min_insync_replicas: int | None = Field(None, ge=1)
+    """Copies that must hold a record before it is confirmed. The default is 2 with three copies, else the broker's."""
     retention_ms: int = Field(7 * 24 * 3_600_000, ge=-1)
     """How long the cache-message, batch and retry topics that Restock creates keep a record; -1 is for ever."""
     retention_bytes: int = Field(-1, ge=-1)
@@ -55,12 +59,18 @@ class KafkaSettings(Section):
     def _flatten_client(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        properties = _dotted(table)
+        properties = {_WITH_UNDERSCORES.get(name, name): value for name, value in _dotted(table).items()}
         if properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
             raise ValueError("name the brokers in kafka.bootstrap_servers instead")
         if taken := sorted(_OUR_PROPERTIES & properties.keys()):
             raise ValueError(f"remove {', '.join(taken)}, which Restock sets itself")
         return properties
+
+    @model_validator(mode="after")
+    def _check_copies(self) -> Self:
+        if self.replication_factor and (self.min_insync_replicas or 1) > self.replication_factor:
+            raise ValueError("min_insync_replicas is more than replication_factor, so no record could be written")
+        return self
 
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

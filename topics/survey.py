@@ -1,11 +1,11 @@
 """How far each group is behind, and how quickly the brokers answer. It joins no group and commits nothing."""
 
 import socket
+import struct
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
-from typing import cast
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from confluent_kafka import KafkaError, TopicPartition
@@ -13,12 +13,15 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from msgspec import Struct
 
 from schemas.errors import Unreadable
-from schemas.messages import Record
 from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER
 from topics.cluster import Cluster, Layout
-from topics.tail import Tail
+from topics.plan import TopicDifference, shortfalls
+from topics.tail import Tail, records_at
 
 _CONNECT_SECONDS = 0.5
+_SHORTFALLS_SECONDS = 30.0
+# The shortest Kafka request: its length, ApiVersions, version 0, a correlation id, and no client id.
+_API_VERSIONS = struct.pack(">ihhih", 10, 18, 0, 0, -1)
 
 
 class GroupLag(Struct):
@@ -40,6 +43,7 @@ class Survey:
         # For each group and topic, the offsets last read and their times: a stuck group is read only once.
         self._oldest: dict[tuple[str, str], tuple[object, list[tuple[int, int]]]] = {}
         self._letters: tuple[object, Counter[str | None]] = (None, Counter())
+        self._shortfalls: tuple[float, list[TopicDifference]] = (0.0, [])
 
     def round_trip_ms(self) -> float:
         cluster, started = self.cluster, time.perf_counter()
@@ -49,16 +53,22 @@ class Survey:
 
     def is_merely_silent(self) -> bool:
         """After a request has timed out: a broker accepts connections, and no client has been turned away."""
-        # An outage names the last error in place of a vague text, if there has been one.
-        last_error = str(self.cluster.clients.outage("timed out")).lower()
-        if "timed out" not in last_error and "timeout" not in last_error:
+        code = self.cluster.clients.last_error_code
+        if code not in (None, KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
             return False
         for address in (self.cluster.settings.bootstrap_servers or "").split(","):
             with suppress(OSError, ValueError):
                 parts = urlsplit("//" + address.strip().rpartition("://")[2])
-                socket.create_connection((parts.hostname, parts.port or 9092), _CONNECT_SECONDS).close()
-                return True
+                with socket.create_connection((parts.hostname, parts.port or 9092), _CONNECT_SECONDS) as connection:
+                    # librdkafka has this one code both for a connection that was closed and for one that timed out.
+                    return code != KafkaError._TRANSPORT or _stays_silent(connection)
         return False
+
+    def shortfalls(self, layout: Layout) -> list[TopicDifference]:
+        """They seldom change, and a worker is asked often."""
+        if time.monotonic() >= self._shortfalls[0]:
+            self._shortfalls = time.monotonic() + _SHORTFALLS_SECONDS, shortfalls(self.cluster, layout)
+        return self._shortfalls[1]
 
     def lag(self, layout: Layout, group: str, topics: Iterable[str]) -> GroupLag:
         cluster, lag, times = self.cluster, GroupLag(), []
@@ -122,7 +132,7 @@ class Survey:
     def _times_at(self, topic: str, offsets: Mapping[int, int]) -> list[tuple[int, int]]:
         """When the record at each offset was written, and when it was announced."""
         times = []
-        for record in self._records_at(topic, offsets) if offsets else ():
+        for record in records_at(self.cluster, topic, offsets).values():
             written_at = announced_at = record.timestamp()[1]
             if topic == self.cluster.names.batches:
                 with suppress(Unreadable):
@@ -131,23 +141,12 @@ class Survey:
                 times.append((written_at, announced_at))
         return times
 
-    def _records_at(self, topic: str, offsets: Mapping[int, int]) -> list[Record]:
-        cluster, missing, records = self.cluster, set(offsets), []
-        deadline = time.monotonic() + cluster.timeout
-        with closing(cluster.clients.reader(cluster.names.reader_group)) as consumer:
-            consumer.assign([TopicPartition(topic, number, offset) for number, offset in offsets.items()])
-            while missing:
-                if time.monotonic() > deadline:
-                    raise cluster.clients.outage(f"reading {topic} timed out")
-                if (message := consumer.poll(0.1)) is None:
-                    continue
-                error, record = message.error(), cast(Record, message)
-                if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                    cluster.clients.note_error(error)
-                elif record.partition() in missing:
-                    missing.remove(record.partition())
-                    # Or its backlog would be fetched while we wait for the other partitions.
-                    consumer.pause([TopicPartition(topic, record.partition())])
-                    if error is None:
-                        records.append(record)
-        return records
+
+def _stays_silent(connection: socket.socket) -> bool:
+    """A listener that turns us away, such as one that wants TLS, answers or hangs up at once."""
+    connection.sendall(_API_VERSIONS)
+    try:
+        connection.recv(1)
+    except TimeoutError:
+        return True
+    return False

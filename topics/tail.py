@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from typing import Self, cast
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
@@ -63,3 +64,28 @@ class Tail:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def records_at(cluster: Cluster, topic: str, offsets: Mapping[int, int]) -> dict[int, Record]:
+    """For each partition that has one, the first record at or after its offset."""
+    missing, records = set(offsets), dict[int, Record]()
+    if not missing:
+        return records
+    deadline = time.monotonic() + cluster.timeout
+    with closing(cluster.clients.reader(cluster.names.reader_group)) as consumer:
+        consumer.assign([TopicPartition(topic, number, offset) for number, offset in offsets.items()])
+        while missing:
+            if time.monotonic() > deadline:
+                raise cluster.clients.outage(f"reading {topic} timed out")
+            if (message := consumer.poll(0.1)) is None:
+                continue
+            error, record = message.error(), cast(Record, message)
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                cluster.clients.note_error(error)
+            elif record.partition() in missing:
+                missing.remove(record.partition())
+                # Or its backlog would be fetched while we wait for the other partitions.
+                consumer.pause([TopicPartition(topic, record.partition())])
+                if error is None:
+                    records[record.partition()] = record
+    return records

@@ -11,6 +11,7 @@ from db.store import Store
 from db.store.partitions import PartitionState
 from schemas.waiting import Checkpoint, Scan
 from topics.cluster import Cluster
+from topics.gaps import GapFinder, Place, Start
 
 _BACKLOG = "backlog"
 
@@ -20,6 +21,7 @@ class StartOffsets:
     context: Context
     store: Store
     cluster: Cluster
+    gaps: GapFinder
     flow: FlowControl
     health: Health
     # Partitions whose backlog is to be skipped, with the reason.
@@ -35,31 +37,37 @@ class StartOffsets:
             return Outcome(read, restart=True)
         if not read.started and self.has_backlog_limit():
             self.check_backlog()
-        start, gap = self._start_and_gap(read, state)
+        start = self._start(read, state)
 
-        def move_past(scans: list[Scan]) -> None:
-            checkpoint = Checkpoint(state.number, start, state.seen, scans=scans)
+        def move(scans: list[Scan]) -> None:
+            # If the cache messages lost their tail too, the batch that said so may be among those passed over.
+            seen = {} if start.rewound else state.seen
+            checkpoint = Checkpoint(state.number, start.offset, seen, scans=scans, mark=start.mark)
             self.store.partitions.commit({state.number: state.fence}, [], [checkpoint])
 
-        if gap is not None:
-            repair_gap(self.store, self.context.settings.retry_policy, gap, move_past)
+        if start.gap is not None:
+            repair_gap(self.store, self.context.settings.retry_policy, start.gap, move)
+        elif state.mark is None and start.mark is not None:
+            move([])
         self._overflowing.pop(state.number, None)
-        return Outcome(read, seek=start, topic_id=state.topic_id, acknowledge=start, run_at=0)
+        offset = start.offset
+        return Outcome(read, seek=offset, topic_id=state.topic_id, mark=start.mark, acknowledge=offset, run_at=0)
 
-    def _start_and_gap(self, read: Read[S], state: PartitionState) -> tuple[int, str | None]:
+    def _start(self, read: Read[S], state: PartitionState) -> Start:
         cluster, (topic, partition), position = self.cluster, read.partition, state.position
         if (overflow := self._overflowing.get(partition)) and position < (
             end := cluster.ends(topic, [partition])[partition]
         ):
-            return end, overflow
-        start, gap = cluster.reachable(topic, partition, position)
-        if gap is None:
+            return self.gaps.start(topic, partition, Place(end))._replace(gap=overflow)
+        start = self.gaps.start(topic, partition, Place(position, [state.mark, read.last_read.get(state.topic_id)]))
+        if start.gap is None:
             group = self.context.names.applier_group(self.context.settings.replica.name)
             committed = cluster.committed(group, topic, [partition]).get(partition)
             reached = committed.offset if committed and committed.is_in(state.topic_id) else 0
             if max(reached, read.acknowledged if read.topic_id == state.topic_id else 0) > position:
                 gap = f"the store is behind its group at {topic}[{partition}], so it was restored or cloned"
-        return start, gap
+                return start._replace(gap=gap)
+        return start
 
     def has_backlog_limit(self) -> bool:
         limits = self.context.settings.backlog

@@ -1,7 +1,8 @@
 """Follows everything announced so far through the pipeline, for `restock wait` and the reconciler."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 from db.outbox import Outbox
@@ -12,6 +13,7 @@ from schemas.clock import now_ms
 from schemas.errors import Outage
 from schemas.waiting import Key
 from topics.cluster import Cluster, Layout
+from topics.gaps import GapFinder, Place
 
 _CHECK_TOPICS_SECONDS = 1.0
 _TOPICS_CHANGED = "the topics have changed, so the offsets to wait for are no longer known"
@@ -27,7 +29,10 @@ class Barrier:
         self._cluster = cluster
         self._store = store
         self._outbox = outbox
+        self._gaps = GapFinder(cluster)
         self._ends: dict[int, int] = {}
+        # For each topic, the ends that a step waits for.
+        self._goals: dict[str, dict[int, int]] = {}
 
     def loaded_once(self) -> Iterator[str]:
         """Until every change announced before now has had its first load."""
@@ -36,7 +41,7 @@ class Barrier:
         for waiting_for in chain(self._batched(layout), self._applied(layout)):
             yield waiting_for
             if time.monotonic() > checked_at + _CHECK_TOPICS_SECONDS:
-                if self._cluster.layout() != layout:
+                if self._cluster.layout() != layout or self._has_lost_a_goal():
                     raise Outage("broker", _TOPICS_CHANGED)
                 checked_at = time.monotonic()
 
@@ -67,6 +72,13 @@ class Barrier:
         while ordered and (left := self._store.pending.refresh_serials()) and left.start < ordered.stop:
             yield f"about {ordered.stop - left.start} objects are being repaired"
 
+    def _has_lost_a_goal(self) -> bool:
+        return any(
+            end < goals[number]
+            for topic, goals in self._goals.items()
+            for number, end in self._cluster.written_ends(topic, goals).items()
+        )
+
     def _relayed(self) -> Iterator[str]:
         if self._outbox is not None and (mark := self._outbox.mark()) is not None:
             while self._outbox.holds_up_to(mark):
@@ -76,19 +88,22 @@ class Barrier:
         names = self._cluster.names
         topics = [topic for topic in names.inputs if topic in layout]
         goals = {topic: self._cluster.written_ends(topic, range(layout[topic].partitions)) for topic in topics}
+        self._goals |= goals
         for topic, ends in goals.items():
             while True:
                 reached = self._cluster.reached(names.batcher_group, topic, layout[topic])
                 if not (left := sum(max(0, end - reached.get(number, 0)) for number, end in ends.items())):
                     break
                 yield f"{left} records of {topic} are not batched"
+            places = partial(self._gaps.batcher_places, topic, layout[topic].id, list(ends))
+            yield from self._tail_is_whole(topic, places)
 
     def _applied(self, layout: Layout) -> Iterator[str]:
         names = self._cluster.names
         if names.batches not in layout:
             raise self._cluster.clients.outage(f"{names.batches} does not exist yet")
         topic = layout[names.batches]
-        self._ends = self._cluster.ends(names.batches, range(topic.partitions))
+        self._ends = self._goals[names.batches] = self._cluster.ends(names.batches, range(topic.partitions))
         inputs = {name: layout[name].id for name in names.inputs if name in layout}
         while (identity := self._store.replica.identity()) is None or not identity.filled:
             yield "the first fill is not complete"
@@ -102,3 +117,12 @@ class Barrier:
             if not (left := sum(max(0, end - states[number].position) for number, end in self._ends.items())):
                 break
             yield f"{left} batches are not applied"
+        yield from self._tail_is_whole(names.batches, self._applier_places)
+
+    def _applier_places(self) -> dict[int, Place]:
+        return {number: Place(one.position, [one.mark]) for number, one in self._store.partitions.states().items()}
+
+    def _tail_is_whole(self, topic: str, places: Callable[[], Mapping[int, Place]]) -> Iterator[str]:
+        """An offset that is far enough proves nothing if it was reached in a log that has since lost its tail."""
+        while lost := [start.gap for start in self._gaps.starts(topic, places()).values() if start.rewound]:
+            yield f"{lost[0]}, and no worker has noticed yet"

@@ -14,6 +14,7 @@ from agents.runtime.health import Health
 from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
 from schemas.clock import Clock
 from schemas.errors import Conflict
+from schemas.marks import Mark
 from schemas.messages import Record
 from topics.consumer import Cursor, GroupConsumer, Partition
 
@@ -39,6 +40,8 @@ class Dispatcher(Generic[S]):
         # Each read that is with the agent: its queue and its size.
         self._in_flight: dict[Read[S], tuple[PartitionQueue[S], int]] = {}
         self._changed = asyncio.Event()
+        # It outlives an assignment: what was read and never acknowledged may be the only proof of a gap.
+        self._last_read: dict[Partition, dict[str, Mark]] = {}
 
     # 1. The consumer calls these, in its own thread.
 
@@ -88,6 +91,7 @@ class Dispatcher(Generic[S]):
             behind=queue.cursor is not None and next_offset < queue.cursor.end,
             can_grow=not queue.records and self.room() > 0,
             draining=self.draining,
+            last_read=self._last_read.get(queue.partition, {}),
         )
         self._in_flight[read] = queue, size
         return read
@@ -109,11 +113,15 @@ class Dispatcher(Generic[S]):
             self._seek(queue, None)
             return
         queue.topic_id = outcome.topic_id or queue.topic_id
+        if outcome.topic_id is not None:
+            queue.mark, queue.cursor = outcome.mark, None
+        elif outcome.handled:
+            queue.mark = Mark.of(outcome.read.records[outcome.handled - 1])
         if outcome.restart or outcome.seek is not None:
             self._seek(queue, outcome.seek)
         if outcome.acknowledge is not None and queue.cursor is not None:
             queue.acknowledged = outcome.acknowledge
-            self.consumer.commit(queue.cursor, outcome.acknowledge, queue.topic_id)
+            self.consumer.commit(queue.cursor, outcome.acknowledge, queue.topic_id, queue.mark)
 
         pause_until = outcome.pause_until
         if outcome.error is None:
@@ -187,9 +195,13 @@ class Dispatcher(Generic[S]):
 
     def _seek(self, queue: PartitionQueue[S], offset: int | None) -> None:
         self.flow.drop(len(queue.records), queue.bytes)
+        mark = queue.cursor.mark if queue.cursor else queue.mark
+        if queue.cursor and mark and offset is None:
+            self._last_read[queue.partition] = {queue.topic_id: mark}
         queue.records, queue.bytes, queue.cursor = [], 0, None
         if offset is not None:
-            queue.cursor = Cursor(queue.partition, offset)
+            self._last_read.pop(queue.partition, None)
+            queue.cursor = Cursor(queue.partition, offset, mark=mark)
             queue.next_offset = queue.acknowledged = offset
             self.consumer.seek(queue.cursor)
 

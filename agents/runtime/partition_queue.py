@@ -1,11 +1,12 @@
 """One partition's queue, the read that an agent gets from it, and the outcome that the agent gives back."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from schemas.errors import BadData, Conflict, Outage
+from schemas.marks import Mark
 from schemas.messages import Record
 from topics.consumer import Cursor, Partition
 
@@ -36,6 +37,8 @@ class Read(Generic[S]):
     can_grow: bool
     # The worker is stopping: finish what is held, and begin nothing.
     draining: bool
+    # Before a start: the last record that this worker read here, by the id of the topic that it was in.
+    last_read: Mapping[str, Mark] = field(default_factory=dict)
 
 
 @dataclass
@@ -50,6 +53,8 @@ class Outcome(Generic[S]):
     # Drop what is queued, and read on from this offset. The first seek names the topic's id.
     seek: int | None = None
     topic_id: str | None = None
+    # With the first seek: a record that the log has, by which the consumer can tell if it loses its tail.
+    mark: Mark | None = None
     # Drop what is queued, and ask again where to start.
     restart: bool = False
     # Give another read at this time, even an empty one.
@@ -71,6 +76,8 @@ class PartitionQueue(Generic[S]):
     cursor: Cursor | None = None
     topic_id: str = ""
     acknowledged: int = 0
+    # Of the last record handled.
+    mark: Mark | None = None
     records: list[Record] = field(default_factory=list)
     bytes: int = 0
     next_offset: int = 0

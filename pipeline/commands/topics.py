@@ -23,6 +23,10 @@ def plan(
         topics = [(one.name, one.partitions, " ".join(map("=".join, one.config.items()))) for one in needs.topics]
         acls = [(one.principal, one.resource, one.pattern, one.name, ", ".join(one.operations)) for one in needs.acls]
         print(table([("TOPIC", "PARTITIONS", "SETTINGS"), *topics]), end="\n\n")
+        print(
+            f"Each with replication factor {needs.replication_factor} and min.insync.replicas "
+            f"{needs.min_insync_replicas or 'as the brokers have it'}, where the cluster is large enough.\n"
+        )
         print(table([("GROUP", "FOR"), *((one.name, one.purpose) for one in needs.groups)]), end="\n\n")
         print(table([("ACL FOR", "RESOURCE", "PATTERN", "NAME", "OPERATIONS"), *acls]), end="\n\n")
         _print_differences(needs.differences)

@@ -6,6 +6,7 @@ from pipeline.operations.connections import Connections
 from schemas.errors import Refused
 from topics import plan
 from topics.catalogue import Catalogue, TopicSpec
+from topics.copies import wanted_copies
 from topics.plan import TopicDifference as TopicDifference
 
 
@@ -15,13 +16,16 @@ class ClusterNeeds(Struct):
     acls: list[plan.Acl]
     # None if no cluster was asked.
     differences: list[TopicDifference] | None
+    # What a topic is created with, unless the cluster is too small for a default. None leaves it to the brokers.
+    replication_factor: int | None
+    min_insync_replicas: int | None
 
 
 def needs(connections: Connections, offline: bool) -> ClusterNeeds:
     kafka, replica = connections.settings.kafka, connections.settings.replica.name
     names = Catalogue(kafka)
     found = None if offline or kafka.bootstrap_servers is None else compare(connections)
-    return ClusterNeeds(names.specs(), plan.groups(names, replica), plan.acls(kafka), found)
+    return ClusterNeeds(names.specs(), plan.groups(names, replica), plan.acls(kafka), found, *wanted_copies(kafka))
 
 
 def compare(connections: Connections) -> list[TopicDifference]:

@@ -16,6 +16,7 @@ ACTIONS = {
         "If that setting is unset, start `restock run`."
     ),
     "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
+    "topics_at_risk": "`restock topics plan` lists each topic that falls short.",
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
     "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
@@ -48,7 +49,7 @@ def diagnose(facts: Facts) -> list[Finding]:
     for finding in sorted(_troubles(facts), key=lambda one: one.since):
         if not any((one.cause, one.replica) == (finding.cause, finding.replica) for one in findings):
             findings.append(finding)
-    for rule in (_mismatches, _absent, _name_waits, _stores, _relay, _slow, _limits, _batch_sizes):
+    for rule in (_mismatches, _absent, _name_waits, _stores, _relay, _slow, _limits, _batch_sizes, _copies):
         findings += list(rule(facts, {(one.cause, one.replica) for one in findings}))
     return sorted(findings, key=lambda one: one.severity != "problem")
 
@@ -194,6 +195,14 @@ def _limits(facts: Facts, named: Named) -> Iterator[Finding]:
         for setting, since in dict(reversed(reached)).items():
             cause = "unacked_limit" if setting == "apply.max_unacked" else "queue_full"
             yield _found(cause, since, f"The {role} is at or near {setting}.", replica, "notice")
+
+
+def _copies(facts: Facts, named: Named) -> Iterator[Finding]:
+    for setting in dict.fromkeys(one.setting for one in facts.shortfalls):
+        first, *others = (one for one in facts.shortfalls if one.setting == setting)
+        detail = f"Losing a broker could lose changes: {first.topic} has {setting} {first.found}, not {first.wanted}"
+        detail += f"; {len(others)} more topics fall short too." if others else "."
+        yield Finding("topics_at_risk", "notice", facts.at, detail, f"{first.action} {ACTIONS['topics_at_risk']}", None)
 
 
 def _batch_sizes(facts: Facts, named: Named) -> Iterator[Finding]:

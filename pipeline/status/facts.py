@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from schemas.control import Claim, Heartbeat, OutboxFigures, QueueLoad, Stop, StoreFigures, Trouble
+from topics.plan import TopicDifference
 from topics.survey import GroupLag
 
 # A record or outbox row is late once it has waited this much longer than its configured delay.
@@ -34,6 +35,7 @@ class Facts(Struct):
     lags: dict[tuple[str, str | None], GroupLag] = {}
     written_per_second: dict[str, float] = {}
     letters: dict[str | None, int] | None = None
+    shortfalls: list[TopicDifference] = []
     # What the asker has seen for itself, of its own replica.
     own_replica: str | None = None
     own_troubles: list[Trouble] = []

@@ -78,10 +78,17 @@ def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control
             if (count := survey.written_since(layout, its_topics, now_ms() - RECENT_MS)) is not None:
                 facts.written_per_second[role] = count * 1000 / RECENT_MS
 
+    def count_copies() -> None:
+        facts.shortfalls = survey.shortfalls(layout)
+
     def count_letters() -> None:
         facts.letters = survey.open_letters(layout, _MOST_LETTERS_READ)
 
-    questions: list[Callable[[], None]] = [count_written, *(partial(stand, *reader) for reader in facts.readers())]
+    questions: list[Callable[[], None]] = [
+        count_written,
+        count_copies,
+        *(partial(stand, *reader) for reader in facts.readers()),
+    ]
     # A worker is asked often, so it takes its peers' word where it can.
     if control is None or not all(facts.live(*reader) for reader in facts.readers() if reader[0] != "retrier"):
         questions.append(count_letters)

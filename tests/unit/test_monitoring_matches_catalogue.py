@@ -47,7 +47,7 @@ def test_every_cause_but_advice_and_waiting_has_an_alert():
     alerted = {
         cause for rule in RULES for any_ in re.findall(r'cause=~?"(.*?)"', rule["expr"]) for cause in any_.split("|")
     }
-    quiet = {"waiting", "restarting", "queue_full", "unacked_limit", "batches_full", "batches_tiny"}
+    quiet = {"waiting", "restarting", "queue_full", "unacked_limit", "batches_full", "batches_tiny", "topics_at_risk"}
     assert any(Metric.DEAD_LETTERS in metrics_in(rule["expr"]) for rule in RULES)
     assert alerted | {"dead_letters"} == ACTIONS.keys() - quiet
 

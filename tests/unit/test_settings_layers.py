@@ -82,6 +82,7 @@ def test_a_secret_file_overrides_a_client_property_and_is_taken_as_it_is(in_file
         ('[types.Item]\ntable = "item"', "types.Item: a type's name is"),
         ('[replica]\ntypes = ["nope"]', "replica.types names nope"),
         ('[http]\nhost = "192.0.2.1"', "set http.token"),
+        ("[kafka]\nreplication_factor = 2\nmin_insync_replicas = 3", "more than replication_factor"),
         ('[kafka.client]\nacks = "0"', "remove acks, which Restock sets itself"),
         ('[kafka.client]\n"bootstrap.servers" = "other:9092"', "kafka.bootstrap_servers"),
         ('[kafka]\nbootstrap_servers = ""', "kafka.bootstrap_servers"),

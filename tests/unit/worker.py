@@ -29,6 +29,7 @@ from tests.support.harness import CREATE_ITEM, ITEM_TYPES, Sql
 from tests.support.stores import TOPIC_ID, open_store
 from topics.cluster import Topic
 from topics.consumer import Partition
+from topics.gaps import Start
 
 
 class ManualClock:
@@ -112,10 +113,13 @@ class ListBroker:
         pass
 
     def resume_at(self, _group, topic, _topic_id, number):
-        return self.offsets.get(Partition(topic, number), 0), None
+        return self.offsets.get(Partition(topic, number), 0)
 
-    def reachable(self, _topic, _number, offset, *_):
-        return offset, None
+    def batcher_start(self, topic, _topic_id, number, _last_read):
+        return Start(self.offsets.get(Partition(topic, number), 0))
+
+    def start(self, _topic, _number, place):
+        return Start(place.offset)
 
     def committed(self, *_):
         return {}
@@ -144,7 +148,10 @@ async def running(folder, partitions=3, **sections):
     topics = {"batcher": names.cache_messages, "applier": names.batches, "retrier": names.retry}
     context.layout = dict.fromkeys(topics.values(), Topic(TOPIC_ID, partitions))
     batcher = Batcher(context, RecordDecoder(cache_decoder(settings, lambda: source), names), broker, broker, clock)
-    starts, outbound = StartOffsets(context, store, broker, flow, health), OutboundSender(store.pending, broker, names)
+    starts, outbound = (
+        StartOffsets(context, store, broker, broker, flow, health),
+        OutboundSender(store.pending, broker, names),
+    )
     applier = Applier(context, store.partitions, ApplyCycle(source, store), starts, outbound, clock, flow.queues)
     dispatchers = {
         "batcher": Dispatcher("batcher", broker, BatcherFlow(context, lambda: 1), Window, health, clock),

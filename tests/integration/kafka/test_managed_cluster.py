@@ -118,5 +118,10 @@ def test_the_planned_acls_are_enough(new_system):
 
         grant("worker")
         assert follows_a_change(system, replica).stop() == 0
+        # A worker may not see a topic's settings, but it can count the copies.
+        replica.configure(kafka={"replication_factor": 3})
+        causes = [one["cause"] for one in replica.json("status", code=None)["findings"]]
+        assert "topics_at_risk" in causes and "broker_down" not in causes
+        replica.configure(kafka={"replication_factor": 1})
         grant("operator")
         eventually(lambda: replica.run("topics", "plan", code=None).returncode == 0)
