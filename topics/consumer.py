@@ -23,7 +23,6 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.6
 _ACTIVE_SECONDS = 2.0
-_LINGER_SECONDS = 0.015
 _LINGER_RECORDS = 200
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
@@ -58,6 +57,9 @@ class Listener(Protocol):
 
     def got(self, count: int) -> None:
         """How many the last read returned."""
+
+    def linger_ms(self) -> float:
+        """How long to let records gather after a short read."""
 
 
 class GroupConsumer:
@@ -158,7 +160,7 @@ class GroupConsumer:
         self._set_paused(consumer, room == 0)
         # A trickle is far cheaper when a few records are left to gather.
         if self._was_short:
-            self._closing.wait(_LINGER_SECONDS)
+            self._closing.wait(self._listener.linger_ms() / 1000)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
         if not messages and (first := consumer.poll(self._poll_seconds())) is not None:

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 # Batch records with about as many objects as one statement should take.
 FULL_BYTES = 80_000
 # Under a trickle, cycles begin at least this far apart, so that each serves many partitions.
-INTERVAL_MS = 8
+INTERVAL_MS = 3
 # The next cycle waits for a running one, but no longer than this.
 OVERLAP_MS = 50
 # A cycle that fails, or takes longer than this, is done again with each of its partitions alone.

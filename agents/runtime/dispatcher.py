@@ -48,6 +48,9 @@ class Dispatcher(Generic[S]):
     def got(self, count: int) -> None:
         self.flow.got(count)
 
+    def linger_ms(self) -> float:
+        return self.flow.linger_ms()
+
     def assigned(self, partition: Partition) -> None:
         self._loop.call_soon_threadsafe(self._add_queue, partition)
 

@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 # Decoded, a megabyte of ids takes some tens of megabytes.
 MAX_READ_BYTES = 1024 * 1024
+_MAX_LINGER_MS = 15
 _WARN_EVERY_MS = 60_000
 
 
@@ -53,6 +54,10 @@ class FlowControl:
 
     def got(self, count: int) -> None:
         """How many the last read returned."""
+
+    def linger_ms(self) -> float:
+        """It saves most of the cost of a trickle, and must be short beside the window that the user has chosen."""
+        return min(_MAX_LINGER_MS, self._context.settings.batch.delay_ms / 10)
 
     def admit(self, records: Sequence[Record]) -> int:
         """Count records as they leave the consumer. Returns their size."""

@@ -56,6 +56,9 @@ class Reader:
     def room(self):
         return self.limit
 
+    def linger_ms(self):
+        return 15
+
     def got(self, count):
         pass
 
