@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import structlog
 
-from agents.apply.cycle import ApplyCycle, PartitionWork
+from agents.apply.cycle import Applied, ApplyCycle, PartitionWork
 from agents.apply.outbound import OutboundSender
 from agents.apply.start_offsets import StartOffsets
 from agents.rules.pace import LoadPace
-from agents.rules.plan import Applied
 from agents.runtime.context import Context
 from agents.runtime.partition_queue import RECOVERABLE, Outcome, PartitionQueue, Read
 from db.store.partitions import Partitions, PartitionState
@@ -24,6 +23,8 @@ from schemas.single_object import BATCH_MESSAGE
 from topics.consumer import Partition
 
 log = structlog.get_logger()
+
+_LOGGED_OPS = {"creates": "create", "updates": "update", "deletes": "delete", "refreshes": "refresh"}
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Applier:
                 outcomes = [Outcome(read, error=error) for read in reads]
             for outcome in outcomes:
                 yield outcome
+                # Faust keeps an idle actor's last value, and the batches are large.
+                outcome.events = ()
 
     def _apply(self, reads: list[Read[LoadPace]]) -> list[Outcome[LoadPace]]:
         settings, now = self.context.settings, self.clock.now_ms()
@@ -68,11 +71,12 @@ class Applier:
 
         # 4. Say how far each partition has come, and when it has more to do.
         for read, applied in zip(work, done, strict=True):
+            read.state.spend(applied.plan.due_changes, keys_per_second, now)
+            if applied.checkpoint.outbound:
+                self.outbound.owed.add(read.partition.number)
+            outcomes.append(_outcome(read, applied, work[read].state.next_due))
             applied.took_ms = self.clock.now_ms() - now
-            read.state.spend(applied.due_changes, keys_per_second, now)
-            if applied.owes_records:
-                self.outbound.owed.add(applied.partition)
-            outcomes.append(_outcome(read, applied))
+            _log(applied)
         return outcomes
 
     def _left_out(self, read: Read[LoadPace], state: PartitionState | None, now: int) -> Outcome[LoadPace] | None:
@@ -114,31 +118,27 @@ def _decode(read: Read[LoadPace], state: PartitionState, now: int) -> Iterator[t
         yield record.offset(), batch
 
 
-def _outcome(read: Read[LoadPace], applied: Applied) -> Outcome[LoadPace]:
-    outcome = Outcome(read, sum(record.offset() < applied.position for record in read.records), events=[applied])
-    if applied.position > read.next_offset:
+def _outcome(read: Read[LoadPace], applied: Applied, next_due: int | None) -> Outcome[LoadPace]:
+    written = applied.checkpoint
+    outcome = Outcome(read, sum(record.offset() < written.position for record in read.records), events=[applied])
+    if written.position > read.next_offset:
         # Another worker has applied more than we have read.
-        outcome.seek = applied.position
-    if applied.position != read.acknowledged:
-        outcome.acknowledge = applied.position
-    if applied.more_refreshes and not read.draining:
+        outcome.seek = written.position
+    if written.position != read.acknowledged:
+        outcome.acknowledge = written.position
+    due_times = [at for at in (next_due, *(one.due_at for one in written.waiting)) if at is not None]
+    if (written.refreshes or written.refreshes_done) and not read.draining:
         outcome.run_at = 0
-    elif applied.next_due is not None and not read.draining:
-        outcome.run_at = max(applied.next_due, read.state.next_load_at)
+    elif due_times and not read.draining:
+        outcome.run_at = max(min(due_times), read.state.next_load_at)
     return outcome
 
 
-def log_applied(outcome: Outcome[LoadPace]) -> None:
-    for applied in outcome.events:
-        for batch in applied.batches:
-            ops = batch.ops
-            counts = {
-                "creates": ops["create"],
-                "updates": ops["update"],
-                "deletes": ops["delete"],
-                "refreshes": ops["refresh"],
-            }
-            log.info("Batch applied", batch=batch.id, partition=applied.partition, took_ms=applied.took_ms, **counts)
-        for message, ended in (("Changes go to retry", applied.parked), ("Changes became dead letters", applied.dead)):
-            if ended:
-                log.warning(message, count=len(ended), type=ended[0].type, id=ended[0].id, reason=ended[0].reason)
+def _log(applied: Applied) -> None:
+    written = applied.checkpoint
+    for batch in applied.plan.batches:
+        counts = {name: batch.count(op) for name, op in _LOGGED_OPS.items()}
+        log.info("Batch applied", batch=batch.id, partition=written.partition, took_ms=applied.took_ms, **counts)
+    for message, ended in (("Changes go to retry", written.parked), ("Changes became dead letters", written.dead)):
+        if ended:
+            log.warning(message, count=len(ended), type=ended[0].type, id=ended[0].id, reason=ended[0].reason)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import structlog
-from msgspec import Struct
 
 from agents.decoding import RecordDecoder, send_letters
 from agents.rules.window import Window
 from agents.runtime.context import Context
+from agents.runtime.flow import BatcherFlow
 from agents.runtime.partition_queue import RECOVERABLE, Outcome, Read
 from schemas.clock import Clock
 from schemas.errors import Outage
@@ -31,16 +31,6 @@ log = structlog.get_logger()
 _ON_THE_LOOP = 4_000
 
 
-class Sent(Struct):
-    """A batch that the broker has confirmed."""
-
-    id: str
-    partition: int
-    objects: int
-    announced_at: int
-    opened_at: int
-
-
 @dataclass
 class Batcher:
     context: Context
@@ -48,8 +38,7 @@ class Batcher:
     cluster: Cluster
     producer: RecordProducer
     clock: Clock
-    # For flow control. Until the first read shows otherwise, take records to be packed as the client packs them.
-    changes_per_record: float = 200.0
+    flow: BatcherFlow
 
     async def run(self, stream: AsyncIterable[list[Read[Window]]]) -> AsyncIterator[Outcome[Window]]:
         """The Faust agent."""
@@ -82,12 +71,14 @@ class Batcher:
         except Outage as outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
             return Outcome(read, seek=read.acknowledged, error=outage)
+        for record, batch in zip(records, sent, strict=True):
+            log.debug("Batch sent", batch=batch.id, partition=record.partition, objects=batch.size)
         return Outcome(read, handled, acknowledge=read.next_offset, events=sent)
 
     async def _add(self, read: Read[Window], records: Sequence[Record]) -> None:
         def add(groups: list[Group]) -> None:
             read.state.add(groups, self.clock.now_ms(), announced_at=records[0].timestamp()[1])
-            self.changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
+            self.flow.changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
 
         def decode_and_add() -> list[Outgoing]:
             groups, letters = self.decoder.decode(read.partition, read.topic_id, records)
@@ -100,7 +91,7 @@ class Batcher:
             add(groups)
             await asyncio.sleep(0)
 
-    def _encode(self, read: Read[Window]) -> tuple[list[Outgoing], list[Sent]]:
+    def _encode(self, read: Read[Window]) -> tuple[list[Outgoing], list[BatchMessage]]:
         context, window, partitions = self.context, read.state, self.context.batch_topic.partitions
         key = MORE_OF_THE_SAME if read.behind and window.repeats else None
         placed = window.batches(partial(partitions_of, partitions=partitions), context.settings.batch.max_size)
@@ -111,7 +102,7 @@ class Batcher:
                 origin = read.partition.topic, read.topic_id, read.partition.number, through
                 batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)
                 records.append(Outgoing(context.names.batches, key, BATCH_MESSAGE.encode(batch), partition))
-                sent.append(Sent(batch.id, partition, batch.size, window.announced_at, window.opened_at or 0))
+                sent.append(batch)
         return records, sent
 
     async def _start(self, read: Read[Window]) -> Outcome[Window]:
@@ -129,8 +120,3 @@ class Batcher:
             marker = BatchMessage(name, now, partitions, topic, topic_id, number, -1, gap=gap)
             await self.producer.confirmed([Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
         return Outcome(read, seek=start, topic_id=topic_id, acknowledge=start)
-
-
-def log_sent(outcome: Outcome[Window]) -> None:
-    for sent in outcome.events:
-        log.debug("Batch sent", batch=sent.id, partition=sent.partition, objects=sent.objects)

@@ -11,12 +11,12 @@ from typing import Any
 import faust
 import structlog
 
-from agents.applier import Applier, log_applied
+from agents.applier import Applier
 from agents.apply.cycle import ApplyCycle
 from agents.apply.dispatcher import CycleDispatcher
 from agents.apply.outbound import OutboundSender
 from agents.apply.start_offsets import StartOffsets
-from agents.batcher import Batcher, log_sent
+from agents.batcher import Batcher
 from agents.decoding import RecordDecoder, cache_decoder
 from agents.monitors.capture import CaptureMonitor
 from agents.monitors.dead_letters import DeadLetterMonitor
@@ -27,7 +27,7 @@ from agents.monitors.identity import IdentityMonitor
 from agents.monitors.topics import TopicMonitor
 from agents.reconcile.runner import ScanRunner
 from agents.relay import Relay
-from agents.retrier import Retrier, log_rounds
+from agents.retrier import Retrier
 from agents.rules.pace import LoadPace
 from agents.rules.window import Window
 from agents.runtime.context import Context
@@ -58,12 +58,12 @@ _DRAIN_MS = 4_000
 _BEAT = HEARTBEAT_INTERVAL_MS / 1000
 
 
-def add_agent(
-    app: faust.App, dispatcher: Dispatcher[Any], agent: Callable[..., Any], log_sink: Callable[..., None], actors: int
-) -> None:
+def add_agent(app: faust.App, dispatcher: Dispatcher[Any], agent: Callable[..., Any]) -> None:
     """Reads go from the dispatcher to the agent on a channel, and outcomes come back through a sink."""
+    # `apply.workers` is live, and a slow cycle that was taken back still occupies an actor.
+    actors = MAX_WORKERS + 8 if dispatcher.name == "applier" else dispatcher.flow.workers.limit()
     channel = app.channel()
-    app.agent(channel, name=dispatcher.name, concurrency=max(1, actors), sink=[dispatcher.finish, log_sink])(agent)
+    app.agent(channel, name=dispatcher.name, concurrency=actors, sink=[dispatcher.finish])(agent)
 
     @app.task(traced=False)  # type: ignore[untyped-decorator]
     async def dispatch() -> None:
@@ -97,11 +97,10 @@ class Lifecycle:
     def wire(self, app: faust.App) -> None:
         """Make the parts that the roles need. Nothing runs until `start`."""
         context, health, clock = self.context, self.health, self.clock
-        settings, names, roles = context.settings, context.names, context.roles
+        settings, names, roles, replica = context.settings, context.names, context.roles, context.settings.replica.name
         self.cluster = cluster = Cluster(settings.kafka)
         self.producer = producer = RecordProducer(cluster.clients)
         self.control = control = Control(cluster)
-        consumer = partial(GroupConsumer, cluster.clients)
 
         store = self.store if "applier" in roles else None
         self.sampler = Sampler(store, self.source.database if {"applier", "relay"} & set(roles) else None)
@@ -112,29 +111,24 @@ class Lifecycle:
             self._identity = IdentityMonitor(context, self.store, cluster, control, producer)
             self.heartbeat.contributors.append(self._identity.contribute)
 
+        def add(kind: type[Dispatcher[Any]], role: str, flow: FlowControl, state: Callable[[], Any]) -> Dispatcher[Any]:
+            consumer = GroupConsumer(cluster.clients, names.group(role, replica), names.consumed_by(role), flow)
+            return self.dispatchers.setdefault(role, kind(role, consumer, flow, state, health, clock))
+
         if "batcher" in roles:
-            batcher = Batcher(context, RecordDecoder(cache_decoder(settings), names), cluster, producer, clock)
-            flow: FlowControl = BatcherFlow(context, lambda: batcher.changes_per_record)
-            group = consumer(names.batcher_group, names.inputs)
-            self.dispatchers["batcher"] = Dispatcher("batcher", group, flow, Window, health, clock)
-            add_agent(app, self.dispatchers["batcher"], batcher.run, log_sent, settings.batch.workers)
+            decoder = RecordDecoder(cache_decoder(settings), names)
+            batcher = Batcher(context, decoder, cluster, producer, clock, BatcherFlow(context))
+            add_agent(app, add(Dispatcher, "batcher", batcher.flow, Window), batcher.run)
         if store is not None:
-            flow, group = ApplierFlow(context), consumer(names.applier_group(settings.replica.name), [names.batches])
-            starts = StartOffsets(context, store, cluster, flow, health)
-            cycle, outbound = ApplyCycle(self.source, store), OutboundSender(store.pending, producer, names)
+            flow, outbound = ApplierFlow(context), OutboundSender(store.pending, producer, names)
+            cycle, starts = ApplyCycle(self.source, store), StartOffsets(context, store, cluster, flow, health)
             self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
-            self.dispatchers["applier"] = CycleDispatcher("applier", group, flow, LoadPace, health, clock)
-            # All that the live `apply.workers` may ask for, and some for slow cycles that were taken back.
-            add_agent(app, self.dispatchers["applier"], self._applier.run, log_applied, MAX_WORKERS + 8)
+            add_agent(app, add(CycleDispatcher, "applier", flow, LoadPace), self._applier.run)
             self._definitions = DefinitionMonitor(context, self.source, store, control, health)
             self._scans = ScanRunner(context, self.source, store, cluster, health, self._owns_partition_0)
         if "retrier" in roles:
             retrier = Retrier(context, self.store.waiting, cluster, clock)
-            group = consumer(names.retrier_group(settings.replica.name), [names.retry])
-            self.dispatchers["retrier"] = Dispatcher(
-                "retrier", group, FlowControl(context), lambda: None, health, clock
-            )
-            add_agent(app, self.dispatchers["retrier"], retrier.run, log_rounds, settings.retry.workers)
+            add_agent(app, add(Dispatcher, "retrier", FlowControl(context), lambda: None), retrier.run)
         self._relay = None
         if "relay" in roles and settings.source.may_lag:
             log.info("The relay is off, because the source is a read replica; an outbox needs one on the primary")
@@ -180,6 +174,7 @@ class Lifecycle:
                 task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
                 task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
                 task("verify", scans.verify, 1, scans.verifies, idle_seconds=5),
+                task("wal", self.store.flush_wal, when=lambda: self.store.database.path and not self.health.is_idle),
                 task("store figures", self.sampler.sample_store, _BEAT),
             ]
         if (relay := self._relay) is not None:
@@ -270,7 +265,7 @@ class Lifecycle:
 
     def _owns_partition_0(self) -> bool:
         applier = self.dispatchers["applier"]
-        return Partition(self.context.names.batches, 0) in applier.queues and not applier.draining
+        return Partition(self.context.names.batches, 0) in applier.queues and not applier.flow.draining
 
     def _follow_control(self) -> None:
         if self.context.connected:

@@ -52,17 +52,14 @@ class Retrier:
         # 2. Make their changes due in the store, where the applier finds them.
         if due:
             self.waiting.wake(due, now)
+        for retry in due:
+            log.info("Retry round starts", round=retry.round, type=retry.type, objects=len(retry.ids))
         outcome.events = due
         return outcome
 
     def _start(self, read: Read[None]) -> Outcome[None]:
         """A gap here loses nothing: the changes are in the store, and the applier starts rounds that are overdue."""
         context, (topic, number) = self.context, read.partition
-        group, topic_id = context.names.retrier_group(context.settings.replica.name), context.layout[topic].id
+        group, topic_id = context.names.group("retrier", context.settings.replica.name), context.layout[topic].id
         start, _ = self.cluster.resume_at(group, topic, topic_id, number)
         return Outcome(read, seek=start, topic_id=topic_id)
-
-
-def log_rounds(outcome: Outcome[None]) -> None:
-    for retry in outcome.events:
-        log.info("Retry round starts", round=retry.round, type=retry.type, objects=len(retry.ids))

@@ -96,7 +96,7 @@ class Run:
             self.replica.configure(kafka={"client": {"session.timeout.ms": 120_000}})
             for worker in [self.spawn_restock(*roles) for roles in ROLES[contender]]:
                 worker.ready()
-            groups, members = [names.batcher_group, names.applier_group("default")], 1
+            groups, members = [names.batcher_group, names.group("applier", "default")], 1
         else:
             name, groups = PEER_NAMES[contender.removesuffix(TWICE)], [self.prefix]
             members = 2 if contender.endswith(TWICE) else 1

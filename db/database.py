@@ -1,6 +1,6 @@
 """Connections to one database, with time-outs, and with errors told apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from typing import Any, Literal
 import psycopg
 import pymysql
 from pydantic import SecretStr
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from db.failures import DRIVER_ERRORS, classify, ends_connection
@@ -96,9 +96,16 @@ class Database:
                 connection.info["timeout_ms"] = timeout_ms
             yield connection
 
-    def ping(self) -> None:
+    def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         with self.connect() as connection:
-            connection.exec_driver_sql("SELECT 1")
+            return connection.execute(query, parameters).all()
+
+    def write(self, statement: Executable) -> None:
+        with self.transaction() as connection:
+            connection.execute(statement)
+
+    def ping(self) -> None:
+        self.read(text("SELECT 1"))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -211,6 +218,13 @@ class Database:
             # Not temp_store = MEMORY: an upsert of scattered objects would journal tens of megabytes there.
             return [f"PRAGMA {one}" for one in ("page_size = 8192", *durability, "secure_delete = FAST")]
         return []
+
+
+class Repository:
+    """The statements on some of a database's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 class _ConnectionWithTimeout(psycopg.Connection[Any]):

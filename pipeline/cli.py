@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.commands import browse, capture, checks, config, demo, dlq, init, objects, publish, replica, run, topics
+from pipeline.commands import browse, capture, checks, config, dlq, init, objects, publish, replica, run, topics
 from pipeline.process.terminal import print_note
 from schemas.errors import Outage, Refused
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     # Its tracebacks can show local variables, and those can be secrets.
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
+app.command()(run.demo)
 app.command()(init.init)
 app.command()(run.run)
 app.command()(publish.publish)

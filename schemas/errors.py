@@ -22,7 +22,7 @@ class TypeOutage(Outage):
 
     def __init__(self, type_name: str, detail: str) -> None:
         super().__init__("source", f"types.{type_name}: {detail}")
-        self.type_name = type_name
+        self.type_name, self.detail = type_name, detail
 
 
 class BadData(Exception):

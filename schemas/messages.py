@@ -67,6 +67,10 @@ class BatchMessage(Struct):
     def size(self) -> int:
         return sum(len(group.ids) for group in self.groups)
 
+    def count(self, op: Op) -> int:
+        """A resync counts as one change."""
+        return sum(len(group.ids) or 1 for group in self.groups if group.op == op)
+
 
 class RetryMessage(Struct):
     replica: str

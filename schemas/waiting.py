@@ -78,6 +78,9 @@ class Checkpoint(Struct):
     seen: dict[str, int]
     waiting: list[Waiting] = []
     settled: list[Key] = []
+    # Those of `waiting` whose round has just ended.
+    parked: list[Waiting] = []
+    dead: list[Waiting] = []
     outbound: list[Outbound] = []
     scans: list[Scan] = []
     refreshes: list[Refresh] = []

@@ -28,11 +28,11 @@ class Catalogue:
     def topic(self, queue: str) -> str:
         return f"{self._settings.prefix}.{queue}"
 
-    def applier_group(self, replica: str) -> str:
-        return f"{self._settings.prefix}.applier.{replica}"
+    def group(self, role: str, replica: str | None) -> str:
+        return self.batcher_group if role == "batcher" else f"{self._settings.prefix}.{role}.{replica}"
 
-    def retrier_group(self, replica: str) -> str:
-        return f"{self._settings.prefix}.retrier.{replica}"
+    def consumed_by(self, role: str) -> list[str]:
+        return {"batcher": self.inputs, "applier": [self.batches], "retrier": [self.retry]}[role]
 
     def specs(self) -> list[TopicSpec]:
         settings = self._settings

@@ -52,6 +52,9 @@ class Listener(Protocol):
     def revoked(self, partition: Partition) -> None: ...
     def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None: ...
     def failed(self, error: BaseException) -> None: ...
+
+
+class Flow(Protocol):
     def room(self) -> int:
         """Most records to read now."""
 
@@ -68,7 +71,8 @@ class GroupConsumer:
     If an offset is lost, the consumer joins its group afresh, so that whoever seeks finds the gap.
     """
 
-    def __init__(self, clients: Clients, group: str, topics: list[str]) -> None:
+    def __init__(self, clients: Clients, group: str, topics: list[str], flow: Flow) -> None:
+        self._flow = flow
         self._clients = clients
         self._group = group
         self._topics = topics
@@ -160,7 +164,7 @@ class GroupConsumer:
         self._set_paused(consumer, room == 0)
         # A trickle is far cheaper when a few records are left to gather.
         if self._was_short:
-            self._closing.wait(self._listener.linger_ms() / 1000)
+            self._closing.wait(self._flow.linger_ms() / 1000)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
         if not messages and (first := consumer.poll(self._poll_seconds())) is not None:
@@ -170,7 +174,7 @@ class GroupConsumer:
             return
         self._active_at = time.monotonic()
         if not all(map(Message.error, messages)):
-            self._listener.got(len(messages))
+            self._flow.got(len(messages))
         if not any(map(Message.error, messages)):
             self._hand_over(consumer, messages)
             return
@@ -190,7 +194,7 @@ class GroupConsumer:
         deadline = time.monotonic() + (0 if self._paused else _PAUSE_AFTER_SECONDS)
         while True:
             self._nudge.clear()
-            room = self._listener.room()
+            room = self._flow.room()
             if room or self._closing.is_set() or time.monotonic() >= deadline:
                 return room
             self._nudge.wait(_POLL_SECONDS)

@@ -38,8 +38,8 @@ class TopicDifference(Struct, frozen=True):
 def groups(names: Catalogue, replica: str) -> list[PlannedGroup]:
     return [
         PlannedGroup(names.batcher_group, "all batchers"),
-        PlannedGroup(names.applier_group(replica), "this replica's appliers"),
-        PlannedGroup(names.retrier_group(replica), "this replica's retriers"),
+        PlannedGroup(names.group("applier", replica), "this replica's appliers"),
+        PlannedGroup(names.group("retrier", replica), "this replica's retriers"),
         PlannedGroup(names.reader_group, "named by readers, never joined"),
     ]
 

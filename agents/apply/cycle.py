@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from agents.rules.pace import PAGE_BYTES, PageSize
-from agents.rules.plan import Applied, Plan, Policy
+from agents.rules.pace import PAGE_BYTES, SLOW_MS, PageSize
+from agents.rules.plan import Plan, Policy
 from agents.rules.settle import LoadSummary
-from agents.rules.sharing import SLOW_MS
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
@@ -38,6 +37,14 @@ class PartitionWork(Struct):
     batches: Iterable[tuple[int, BatchMessage]] = ()
     # Most waiting changes to load again.
     due_limit: int = 0
+
+
+class Applied(Struct):
+    """What a cycle did for one partition."""
+
+    plan: Plan
+    checkpoint: Checkpoint
+    took_ms: int = 0
 
 
 class ApplyCycle:
@@ -85,7 +92,7 @@ class ApplyCycle:
             unchanged = [Checkpoint(one.state.number, one.state.position, one.state.seen) for one in work]
             if loads or checkpoints != unchanged:
                 self._store.partitions.commit(fences, loads, checkpoints, timeout_ms)
-            return list(map(Plan.applied, plans, checkpoints))
+            return list(map(Applied, plans, checkpoints))
 
         try:
             return commit(loads)
@@ -99,10 +106,10 @@ class ApplyCycle:
 
     def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
         state = work.state
-        plan = Plan(policy, state.number, state.position, state.seen, now, state.next_due)
+        plan = Plan(policy, state.number, state.position, state.seen, now)
         for offset, batch in work.batches:
             if offset >= state.position:
-                if plan.position > state.position and plan.size + batch.size > CYCLE_OBJECTS:
+                if plan.batches and plan.size + batch.size > CYCLE_OBJECTS:
                     break
                 plan.add_batch(offset, batch, state.partitions)
         if state.has_refreshes:

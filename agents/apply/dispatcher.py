@@ -2,10 +2,19 @@
 
 import asyncio
 from functools import partial
+from itertools import accumulate
 
-from agents.rules.sharing import ALONE_MS, INTERVAL_MS, OVERLAP_MS, SLOW_MS, next_cycle
+from agents.rules.pace import SLOW_MS
 from agents.runtime.dispatcher import Dispatcher
 from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
+
+# Batch records with about as many objects as one statement should take.
+FULL_BYTES = 80_000
+# Under a trickle, cycles begin at least this far apart, so that each serves many partitions.
+INTERVAL_MS = 3
+# The next cycle waits for a running one, but no longer than this.
+OVERLAP_MS = 50
+ALONE_MS = 5_000
 
 
 class CycleDispatcher(Dispatcher[S]):
@@ -27,9 +36,7 @@ class CycleDispatcher(Dispatcher[S]):
         # A clock that was set back must not stop the work.
         self._latest_at = min(self._latest_at, now)
         not_before = self._latest_at + (OVERLAP_MS if running else INTERVAL_MS)
-        # Finding a start asks the broker, which the others need not wait for.
-        chosen = [queue for queue in ready if queue.cursor is None][:1]
-        chosen = chosen or next_cycle(ready, self.flow.workers.room, now, not_before)
+        chosen = next_cycle(ready, self.flow.workers.room, now, not_before)
         if self._timer is not None:
             self._timer.cancel()
         if not chosen:
@@ -56,3 +63,15 @@ class CycleDispatcher(Dispatcher[S]):
         for read in reads:
             self._in_flight[read][0].alone_until = self.clock.now_ms() + ALONE_MS
             self._act_on(Outcome(read, run_at=0))
+
+
+def next_cycle(ready: list[PartitionQueue[S]], most: int, now: int, not_before: int) -> list[PartitionQueue[S]]:
+    """Up to `most` of the partitions, which are in the order in which they became ready. None if they should wait."""
+    # Finding where to start asks the broker, which the others need not wait for.
+    if alone := [one for one in ready if now < one.alone_until or one.cursor is None]:
+        return alone[:1]
+    for count, size in enumerate(accumulate(one.bytes for one in ready[:most]), 1):
+        if size >= FULL_BYTES:
+            # Under a backlog waiting gains nothing, and one cycle can load while another writes.
+            return ready[:count]
+    return ready[:most] if now >= not_before else []

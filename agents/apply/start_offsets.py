@@ -54,7 +54,7 @@ class StartOffsets:
             return end, overflow
         start, gap = cluster.reachable(topic, partition, position)
         if gap is None:
-            group = self.context.names.applier_group(self.context.settings.replica.name)
+            group = self.context.names.group("applier", self.context.settings.replica.name)
             committed = cluster.committed(group, topic, [partition]).get(partition)
             reached = committed.offset if committed and committed.is_in(state.topic_id) else 0
             if max(reached, read.acknowledged if read.topic_id == state.topic_id else 0) > position:

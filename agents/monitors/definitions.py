@@ -11,7 +11,8 @@ from agents.runtime.health import Health
 from db.settings import TypeSettings
 from db.source import Source
 from db.store import Store
-from db.store.definitions import HeldType, brings_back
+from db.store.definitions import brings_back
+from db.store.views.held import HeldType
 from schemas.clock import now_ms
 from schemas.errors import Outage, TypeOutage
 from topics.control import Control

@@ -7,7 +7,7 @@ from itertools import chain
 from db.outbox import Outbox
 from db.settings import TypeSettings
 from db.store import Store
-from db.store.definitions import HeldType
+from db.store.views.held import HeldType
 from schemas.clock import now_ms
 from schemas.errors import Outage
 from schemas.waiting import Key

@@ -9,10 +9,8 @@ PAGE_BYTES = 4 * 1024 * 1024
 _UNSEEN_OBJECTS = 256
 _MAX_DUE_PAGE = 1000
 _GATHER_MS = 500
-
-
-def next_read_size(size: int, got: int, least: int, most: int) -> int:
-    return max(least, min(most, size + 100 if got >= size else size - 50))
+# A shared cycle that takes longer is done again, with each of its partitions alone.
+SLOW_MS = 500
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """One partition's part in an apply cycle, as decisions: what to load, and what to note once the load is in."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 
@@ -23,32 +23,6 @@ class Policy(Struct, frozen=True):
     may_lag: bool = False
 
 
-class AppliedBatch(Struct):
-    id: str
-    announced_at: int
-    # Changes of each kind. A resync counts as one.
-    ops: Counter[str]
-
-
-class Applied(Struct):
-    """What a cycle did for one partition."""
-
-    partition: int
-    # The offset of the next batch to apply.
-    position: int
-    batches: list[AppliedBatch]
-    # Objects that it loaded or delayed, and those of them that were due for another load.
-    objects: int
-    due_changes: int
-    next_due: int | None
-    more_refreshes: bool
-    owes_records: bool
-    # Changes whose round has ended.
-    parked: list[Waiting]
-    dead: list[Waiting]
-    took_ms: int = 0
-
-
 class _Arrival(Struct):
     batch: BatchMessage
     batch_offset: int
@@ -60,26 +34,17 @@ class _Arrival(Struct):
 class Plan:
     """Gathers batches, due changes and refreshes. `wanted` is what to load; `checkpoint` is what to write."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        partition: int,
-        position: int,
-        seen: Mapping[str, int],
-        now: int,
-        next_due: int | None = None,
-    ) -> None:
+    def __init__(self, policy: Policy, partition: int, position: int, seen: Mapping[str, int], now: int) -> None:
         self.partition = partition
         self.position = position
+        self.batches: list[BatchMessage] = []
+        self.due_changes = 0
         # Dicts as ordered sets: sources read keys faster in the order in which they were written.
         self.wanted: dict[str, dict[str, None]] = defaultdict(dict)
         self.delayed: dict[str, dict[str, None]] = defaultdict(dict)
         self._policy = policy
         self._seen = dict(seen)
         self._now = now
-        self._next_due = next_due
-        self._due_changes = 0
-        self._batches: list[AppliedBatch] = []
         self._arrivals: list[_Arrival] = []
         self._stored: ByType = defaultdict(dict)
         self._refreshes: list[Key] = []
@@ -106,9 +71,8 @@ class Plan:
         origin = f"{batch.origin_topic_id}/{batch.origin_partition}"
         seen_through = self._seen.get(origin, -1)
         self._seen[origin] = max(seen_through, batch.origin_through)
-        self._batches.append(AppliedBatch(batch.id, batch.announced_at, Counter()))
+        self.batches.append(batch)
         for group in batch.groups:
-            self._batches[-1].ops[group.op] += len(group.ids) or 1
             delay_ms = self._policy.delays_ms.get(group.type)
             if delay_ms is None:
                 continue
@@ -141,7 +105,7 @@ class Plan:
         """Waiting changes from the store: those that are due, and those of the objects in this cycle."""
         for one in changes:
             self._stored[one.type][one.id] = one
-            self._due_changes += load
+            self.due_changes += load
             if load and one.type in self._policy.delays_ms:
                 self.wanted[one.type][one.id] = None
 
@@ -159,7 +123,6 @@ class Plan:
         policy = self._policy
         checkpoint = Checkpoint(self.partition, self.position, self._seen, scans=self._scans)
         checkpoint.refreshes, checkpoint.refreshes_done = self._handed_over, self._refreshes_done
-        parked = []
         for type_name, of_type in changes.items():
             wanted = self.wanted.get(type_name, {})
             for object_id, one in of_type.items():
@@ -172,31 +135,13 @@ class Plan:
                 elif left is not None and left != stored:
                     checkpoint.waiting.append(left)
                 if left is not None and left.attempts > one.attempts:
-                    if left.state == "dead":
-                        checkpoint.outbound.append(opening(object_letter(policy.replica, left, self._now)))
-                    else:
-                        parked.append(left)
+                    (checkpoint.dead if left.state == "dead" else checkpoint.parked).append(left)
                 elif one.lettered and not (left and left.lettered):
                     checkpoint.outbound.append(closing(policy.replica, (type_name, object_id)))
         interval_ms = policy.retry_policy.round_interval_ms
-        checkpoint.outbound += retry_records(policy.replica, self.partition, parked, self._now, interval_ms)
+        checkpoint.outbound += [opening(object_letter(policy.replica, one, self._now)) for one in checkpoint.dead]
+        checkpoint.outbound += retry_records(policy.replica, self.partition, checkpoint.parked, self._now, interval_ms)
         return checkpoint
-
-    def applied(self, checkpoint: Checkpoint) -> Applied:
-        due_times = [at for at in (self._next_due, *(one.due_at for one in checkpoint.waiting)) if at is not None]
-        ended = [
-            one
-            for one in checkpoint.waiting
-            if one.attempts > getattr(self._stored[one.type].get(one.id), "attempts", 0)
-        ]
-        return Applied(
-            *(self.partition, self.position, self._batches, self.size, self._due_changes),
-            next_due=min(due_times, default=None),
-            more_refreshes=bool(checkpoint.refreshes_done or checkpoint.refreshes),
-            owes_records=bool(checkpoint.outbound),
-            parked=[one for one in ended if one.state == "parked"],
-            dead=[one for one in ended if one.state == "dead"],
-        )
 
     def _receive(self, arrival: _Arrival, changes: dict[str, Waiting], summary: LoadSummary | None) -> None:
         group, batch, policy = arrival.group, arrival.batch, self._policy

@@ -32,7 +32,6 @@ class Dispatcher(Generic[S]):
 
     def __post_init__(self) -> None:
         self.queues: dict[Partition, PartitionQueue[S]] = self.flow.queues
-        self.draining = False
         self._loop = asyncio.get_running_loop()
         # In the order in which they became ready.
         self._ready: dict[PartitionQueue[S], None] = {}
@@ -41,15 +40,6 @@ class Dispatcher(Generic[S]):
         self._changed = asyncio.Event()
 
     # 1. The consumer calls these, in its own thread.
-
-    def room(self) -> int:
-        return 0 if self.draining else self.flow.room()
-
-    def got(self, count: int) -> None:
-        self.flow.got(count)
-
-    def linger_ms(self) -> float:
-        return self.flow.linger_ms()
 
     def assigned(self, partition: Partition) -> None:
         self._loop.call_soon_threadsafe(self._add_queue, partition)
@@ -89,13 +79,13 @@ class Dispatcher(Generic[S]):
             acknowledged=queue.acknowledged,
             topic_id=queue.topic_id,
             behind=queue.cursor is not None and next_offset < queue.cursor.end,
-            can_grow=not queue.records and self.room() > 0,
-            draining=self.draining,
+            can_grow=not queue.records and self.flow.room() > 0,
+            draining=self.flow.draining,
         )
         self._in_flight[read] = queue, size
         return read
 
-    # 3. The agent's outcomes come back: this is its first sink.
+    # 3. The agent's outcomes come back: this is its sink.
 
     def finish(self, outcome: Outcome[S]) -> None:
         if outcome.read in self._in_flight:
@@ -143,7 +133,7 @@ class Dispatcher(Generic[S]):
 
         def wake() -> None:
             for partition, at in times.items():
-                if (queue := self.queues.get(partition)) and not (queue.paused or self.draining):
+                if (queue := self.queues.get(partition)) and not (queue.paused or self.flow.draining):
                     self._wake_at(queue, at)
 
         self._loop.call_soon_threadsafe(wake)
@@ -155,7 +145,7 @@ class Dispatcher(Generic[S]):
 
     async def drain(self, deadline_ms: int) -> None:
         """Stop reading, finish what was read until the deadline, and leave the group."""
-        self.draining = True
+        self.flow.draining = True
         self.wake_all()
         while self.clock.now_ms() < deadline_ms and any(  # noqa: ASYNC110
             not queue.failures and (queue.busy or queue in self._ready) for queue in self.queues.values()

@@ -58,7 +58,7 @@ class Outcome(Generic[S]):
     pause_until: int | None = None
     # Try again: at once after a conflict, and after a growing pause in an outage.
     error: Outage | BadData | Conflict | None = None
-    # For logs and metrics.
+    # For the metrics: batches sent, cycles applied, or rounds started.
     events: Sequence[Any] = ()
 
 

@@ -1,5 +1,5 @@
 """Reads objects from the source database. docs/types.md is the contract."""
 
-from db.source.source import Source, TableInfo
+from db.source.source import Source
 
-__all__ = ["Source", "TableInfo"]
+__all__ = ["Source"]

@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
 from typing import TypeVar
 
-from msgspec import Struct
-
 from db.database import Database
 from db.failures import DRIVER_ERRORS, statement_fault
 from db.settings import SourceSettings, TypeSettings
@@ -17,7 +15,7 @@ from db.source.layout import Mismatch, read_layout, shape_of
 from db.source.mysql import MysqlSession
 from db.source.postgresql import PostgresqlSession
 from db.source.reader import Reader, keep
-from db.source.session import Session
+from db.source.session import Session, Table
 from db.source.sqlite import SqliteSession
 from schemas.errors import BadData, Conflict, Outage, Refused, TypeOutage
 from schemas.limits import shorten
@@ -35,15 +33,6 @@ _COUNT_EXACTLY_BELOW = 100_000
 _SLOW_SECONDS = 0.4
 # Longer than a worker takes between two refreshes of the shape, the first good one of which ends it.
 _REMEMBER_SECONDS = 15.0
-
-
-class TableInfo(Struct, frozen=True):
-    """A table in the source's default schema."""
-
-    name: str
-    # The primary key, or empty.
-    key: tuple[str, ...]
-    columns: tuple[str, ...]
 
 
 class Source:
@@ -98,10 +87,11 @@ class Source:
         """The number of objects, or for a large table the database's estimate."""
         return self._following(type_name, self._count)
 
-    def tables(self) -> list[TableInfo]:
+    def tables(self) -> dict[str, Table]:
+        """Those in the default schema."""
         with self._session(None) as session:
             tables = {name: session.table(None, name) for name in session.table_names(None, views=False)}
-        return [TableInfo(name, table.key, table.columns) for name, table in tables.items() if table]
+        return {name: table for name, table in tables.items() if table}
 
     @contextmanager
     def _session(self, type_name: str | None, snapshot: bool = False) -> Iterator[Session]:

@@ -1,6 +1,6 @@
 """Writing many objects at once, in the way that is fastest in each database."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from itertools import repeat
@@ -34,7 +34,8 @@ def among(connection: Connection, table: Table, type_name: str, ids: Sequence[st
 
 def upsert_objects(connection: Connection, loaded: LoadResult) -> None:
     if loaded.ids:
-        _UPSERTS[connection.dialect.name](connection, loaded, datetime.now(UTC))
+        upsert = {"postgresql": _upsert_postgresql, "mysql": _upsert_mysql, "sqlite": _upsert_sqlite}
+        upsert[connection.dialect.name](connection, loaded, datetime.now(UTC))
 
 
 _INSERT = "INSERT INTO restock_objects (type, id, version, document, applied_at)"
@@ -92,10 +93,3 @@ def _sqlite_statement(rows: int) -> str:
 
 def _naive(now: datetime) -> str:
     return now.strftime("%Y-%m-%d %H:%M:%S.%f")
-
-
-_UPSERTS: dict[str, Callable[[Connection, LoadResult, datetime], None]] = {
-    "postgresql": _upsert_postgresql,
-    "mysql": _upsert_mysql,
-    "sqlite": _upsert_sqlite,
-}

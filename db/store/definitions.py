@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import exists, insert, select
 
-from db.database import Database
+from db.database import Repository
 from db.settings import Rows, TypeSettings
 from db.store.fences import take_fences
 from db.store.pending import add_scans
@@ -14,13 +14,8 @@ from schemas.errors import Conflict
 from schemas.objects import Shape
 from schemas.waiting import Scan
 
-__all__ = ["Definitions", "HeldType", "brings_back"]
 
-
-class Definitions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Definitions(Repository):
     def all(self) -> dict[str, HeldType]:
         with self._database.connect() as connection:
             return read_held(connection)
@@ -80,8 +75,7 @@ class Definitions:
         refreshing = exists().where(refreshes.c.type == type_name)
         # An older worker cannot read the type, and leaves the objects of its partitions waiting.
         paused = exists().where(waiting.c.type == type_name, waiting.c.code == "paused")
-        with self._database.connect() as connection:
-            return bool(connection.scalar(select(scanning | refreshing | paused)))
+        return bool(self._database.read(select(scanning | refreshing | paused))[0][0])
 
     def mark_refilled(self, type_name: str, fingerprint: str) -> None:
         with self._database.transaction() as connection:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, delete, func, insert, select, type_coerce
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import among, chunks, upsert_objects
 from db.store.tables import objects, spellings
 from schemas.limits import MAX_ID_CHARS
@@ -45,10 +45,7 @@ def document_text(connection: Connection) -> ColumnElement[str]:
     return as_text(objects.c.document, Text)
 
 
-class Objects:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Objects(Repository):
     def get(self, type_name: str, ids: Sequence[str]) -> dict[str, Stored]:
         with self._database.connect() as connection:
             columns = select(objects.c.id, objects.c.version, document_text(connection), objects.c.applied_at)
@@ -74,8 +71,7 @@ class Objects:
             return list(connection.scalars(query if after is None else query.where(objects.c.id > after)))
 
     def count(self, type_name: str) -> int:
-        with self._database.connect() as connection:
-            return connection.execute(select(func.count()).where(objects.c.type == type_name)).scalar_one()
+        return int(self._database.read(select(func.count()).where(objects.c.type == type_name))[0][0])
 
     def other_spellings(self, type_name: str, ids: Sequence[str]) -> set[str]:
         """Stored ids that a source with a loose key may take for one of these."""

@@ -22,7 +22,7 @@ from sqlalchemy import (
     update,
 )
 
-from db.database import Database
+from db.database import Repository
 from db.store.fences import Fences, read_fences, swap_fences
 from db.store.objects import write_load
 from db.store.pending import add_outbound, add_refreshes, add_scans, delete_serials
@@ -66,14 +66,10 @@ _SOME_STATES = _states().where(partitions.c.part.in_(bindparam("numbers", expand
 _FINGERPRINTS = select(types.c.name, types.c.fingerprint).where(types.c.definition.is_not(None))
 
 
-class Partitions:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Partitions(Repository):
     def states(self, numbers: Sequence[int] | None = None) -> dict[int, PartitionState]:
-        with self._database.connect() as connection:
-            rows = connection.execute(_ALL_STATES if numbers is None else _SOME_STATES, {"numbers": numbers})
-            return {state.number: state for state in map(_to_state, rows)}
+        rows = self._database.read(_ALL_STATES if numbers is None else _SOME_STATES, {"numbers": numbers})
+        return {state.number: state for state in map(_to_state, rows)}
 
     def fences(self) -> Fences:
         with self._database.connect() as connection:
@@ -81,8 +77,7 @@ class Partitions:
 
     def fingerprints(self) -> dict[str, str | None]:
         """The types that the store holds, and the shape it wants for each. Read it after the fences."""
-        with self._database.connect() as connection:
-            return dict(connection.execute(_FINGERPRINTS).all())
+        return dict(self._database.read(_FINGERPRINTS))
 
     def commit(
         self,

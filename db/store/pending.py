@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import chunks
 from db.store.tables import outbound, refreshes, scans
 from schemas.messages import Outbound
@@ -46,10 +46,7 @@ def delete_serials(connection: Connection, queue: Table, serials: Sequence[int])
         connection.execute(delete(queue).where(queue.c.seq.in_(some)))
 
 
-class PendingWork:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class PendingWork(Repository):
     def order(self, *, refresh: Sequence[Refresh] = (), scan: Sequence[Scan] = ()) -> None:
         if refresh or scan:
             with self._database.transaction() as connection:
@@ -58,8 +55,7 @@ class PendingWork:
 
     def refreshes(self, partition: int, limit: int) -> dict[int, Key]:
         query = select(refreshes).where(refreshes.c.part == partition).order_by(refreshes.c.seq).limit(limit)
-        with self._database.connect() as connection:
-            return {seq: (type_name, id_) for seq, _, type_name, id_ in connection.execute(query)}
+        return {seq: (type_name, id_) for seq, _, type_name, id_ in self._database.read(query)}
 
     def refresh_serials(self) -> range:
         return self._serials(refreshes)
@@ -72,15 +68,13 @@ class PendingWork:
         query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
         if not with_second:
             query = query.where(scans.c.code != "second")
-        with self._database.connect() as connection:
-            for seq, type_name, reason, due_at, resume_at, _ in connection.execute(query):
-                due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
-                due.serials.append(seq)
+        for seq, type_name, reason, due_at, resume_at, _ in self._database.read(query):
+            due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
+            due.serials.append(seq)
         return list(by_type.values())
 
     def note_progress(self, serial: int, resume_at: str) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
+        self._database.write(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
 
     def finish_scan(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
@@ -88,8 +82,7 @@ class PendingWork:
 
     def outbound(self, partition: int, limit: int) -> dict[int, Outbound]:
         query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
-        with self._database.connect() as connection:
-            return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in connection.execute(query)}
+        return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in self._database.read(query)}
 
     def mark_sent(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
@@ -98,6 +91,5 @@ class PendingWork:
     def _serials(self, queue: Table) -> range:
         """From the oldest pending work to the newest."""
         first, last = (select(end(queue.c.seq)).scalar_subquery() for end in (func.min, func.max))
-        with self._database.connect() as connection:
-            oldest, newest = connection.execute(select(first, last)).one()
+        oldest, newest = self._database.read(select(first, last))[0]
         return range(0) if oldest is None else range(oldest, newest + 1)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, tuple_, update
 
-from db.database import Database
+from db.database import Repository
 from db.store.fences import new_fence, take_fences
 from db.store.migrate import changing_tables
 from db.store.pending import add_scans
@@ -38,10 +38,7 @@ class Identity(Struct):
         return (self.topic_id, self.partitions) == (topic_id, partitions) and same_inputs
 
 
-class StoreIdentity:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class StoreIdentity(Repository):
     def identity(self) -> Identity | None:
         with self._database.connect() as connection:
             return _identity(connection)
@@ -88,12 +85,10 @@ class StoreIdentity:
             add_scans(connection, orders)
 
     def mark_filled(self) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(update(replica).values(filled=True))
+        self._database.write(update(replica).values(filled=True))
 
     def mark_verified(self, now: int, drift: int) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(update(replica).values(verified_at=now, drift=drift))
+        self._database.write(update(replica).values(verified_at=now, drift=drift))
 
     def beat(self, worker_id: str, beat: int, now: int) -> None:
         """A worker notes each beat here before it says so in Kafka, which proves which store it writes to."""
@@ -105,16 +100,13 @@ class StoreIdentity:
 
     def has_workers(self) -> bool:
         """One that was killed counts for some seconds more."""
-        with self._database.connect() as connection:
-            return (connection.scalar(select(func.max(workers.c.seen_at))) or 0) > now_ms() - SILENCE_MS
+        return bool(self._database.read(select(workers.c.id).where(workers.c.seen_at > now_ms() - SILENCE_MS)))
 
     def forget(self, worker_id: str) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(delete(workers).where(workers.c.id == worker_id))
+        self._database.write(delete(workers).where(workers.c.id == worker_id))
 
     def beats(self) -> dict[str, int]:
-        with self._database.connect() as connection:
-            return dict(connection.execute(select(workers.c.id, workers.c.beat)).all())
+        return dict(self._database.read(select(workers.c.id, workers.c.beat)))
 
 
 def _identity(connection: Connection) -> Identity | None:

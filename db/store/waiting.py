@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, insert, select, tuple_, update
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import among
 from db.store.fences import lock_partitions, take_fences
 from db.store.pending import add_outbound
@@ -29,10 +30,7 @@ def write_waiting(connection: Connection, kept: Sequence[tuple[int, Waiting]], s
         connection.execute(insert(waiting), [_to_row(partition, one) for partition, one in kept])
 
 
-class WaitingChanges:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class WaitingChanges(Repository):
     def of(self, type_name: str, ids: Sequence[str]) -> list[Waiting]:
         with self._database.connect() as connection:
             return [
@@ -57,17 +55,14 @@ class WaitingChanges:
             query = query.where(waiting.c.type == type_name)
         if after is not None:
             query = query.where(tuple_(waiting.c.type, waiting.c.id) > after)
-        with self._database.connect() as connection:
-            return [_from_row(row) for row in connection.execute(query.limit(limit))]
+        return [_from_row(row) for row in self._database.read(query.limit(limit))]
 
     def count(self, state: State) -> int:
-        with self._database.connect() as connection:
-            return connection.execute(select(func.count()).where(waiting.c.state == state)).scalar_one()
+        return int(self._database.read(select(func.count()).where(waiting.c.state == state))[0][0])
 
     def tally(self) -> dict[State, Tally]:
         query = select(waiting.c.state, func.count(), func.min(waiting.c.since)).group_by(waiting.c.state)
-        with self._database.connect() as connection:
-            found = {state: Tally(count, since) for state, count, since in connection.execute(query)}
+        found = {state: Tally(count, since) for state, count, since in self._database.read(query)}
         return defaultdict(Tally, found)
 
     def unsettled_before(self, ends: Mapping[int, int], keys: Sequence[Key] | None = None) -> Waiting | None:
@@ -131,29 +126,10 @@ def _matching(connection: Connection, keys: Iterable[Key]) -> list[ColumnElement
 
 
 def _to_row(partition: int, one: Waiting) -> dict[str, Any]:
-    return {
-        "type": one.type,
-        "id": one.id,
-        "part": partition,
-        "op": one.change.op,
-        "version": one.change.version,
-        "committed": one.change.committed,
-        "state": one.state,
-        "since": one.since,
-        "due_at": one.due_at,
-        "batch_offset": one.batch_offset,
-        "origin_topic": one.origin and one.origin.topic,
-        "origin_partition": one.origin and one.origin.partition,
-        "origin_offset": one.origin and one.origin.offset,
-        "looks": one.looks,
-        "round": one.round,
-        "attempts": one.attempts,
-        "settle_after": one.settle_after,
-        "watch_until": one.watch_until,
-        "reason": one.reason,
-        "lettered": one.lettered,
-        "code": one.code,
-    }
+    row = asdict(one)
+    change, origin = row.pop("change"), row.pop("origin")
+    row |= {f"origin_{name}": origin and getattr(origin, name) for name in Origin.__struct_fields__}
+    return row | {"part": partition, "op": change.op, "version": change.version, "committed": change.committed}
 
 
 def _from_row(row: Row[Any]) -> Waiting:

@@ -1,4 +1,4 @@
-"""Every metric, once. `python -m pipeline.metrics.catalogue > docs/metrics.md` writes the reference."""
+"""Every metric, once."""
 
 from enum import Enum
 from typing import Literal
@@ -57,59 +57,3 @@ class Metric(Enum):
 
     def __init__(self, series: str, kind: Literal["counter", "gauge", "histogram"], labels: str, meaning: str) -> None:
         self.series, self.kind, self.labels, self.meaning = series, kind, labels.split(), meaning
-
-
-_REFERENCE = """# Metrics
-
-Every worker serves Prometheus text at `/metrics`, for the roles that it runs. Scrape them all.
-
-| Metric | Type | Labels | Meaning |
-|---|---|---|---|
-{rows}
-
-## Labels
-
-| `queue` | Read by | Its wait runs from | To | Less |
-|---|---|---|---|---|
-| `cache-messages` | batcher | a window's first announcement | the batch being confirmed | `batch.delay_ms` |
-| `batches` | applier | the same announcement | the start of the batch's turn | `batch.delay_ms` |
-| `retry` | retrier | the end of a round | the start of the next | `retry.interval_ms` |
-
-`restock_backlog` also has the queue `outbox`. The [runbook](runbook.md) explains each `cause` and `severity`.
-
-## Adding up
-
-Counters, the histogram, depths and worker counts describe one process: use `sum`. Every other gauge describes a whole
-replica or group, and each of its workers repeats it: use `max`.
-
-## Freshness
-
-| Figures | Age |
-|---|---|
-| Counters, the histogram, depths, worker counts and waits | Current |
-| Waiting changes, dead letters, drift, the outbox | A few seconds; more if counting them is slow |
-| Backlog, staleness, findings, health | Current if Kafka answers within 0.4 s; else those of the scrape before |
-
-A scrape never waits for a part that is down. While Kafka does not answer, backlogs are left out and staleness
-rises with the clock. Staleness is `NaN` until it is first known.
-
-## Alerts and dashboard
-
-[alerts.yml](../deploy/monitoring/alerts.yml) holds the Prometheus rules, and
-[dashboard.json](../deploy/monitoring/dashboard.json) a Grafana dashboard for a data source with the uid `prometheus`.
-The tests hold both to the table above. The dashboard has not been opened in Grafana.
-
-<!-- Written by `python -m pipeline.metrics.catalogue`. -->
-"""
-
-
-def reference() -> str:
-    rows = (
-        f"| `{one.series}` | {one.kind} | {', '.join(f'`{label}`' for label in one.labels)} | {one.meaning} |"
-        for one in Metric
-    )
-    return _REFERENCE.format(rows="\n".join(rows))
-
-
-if __name__ == "__main__":
-    print(reference(), end="")

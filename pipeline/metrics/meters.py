@@ -1,23 +1,20 @@
 """Counts what the agents yield, once for each batch or cycle, and adds each queue's load to the heartbeat."""
 
-from bisect import bisect_left
 from collections import Counter, deque
 from hashlib import blake2b
 from statistics import fmean
 from typing import Any
 
-from agents.batcher import Sent
+from prometheus_client import Histogram
+
 from agents.decoding import known_types
 from agents.lifecycle import Lifecycle
-from agents.rules.plan import Applied
 from agents.runtime.flow import FlowControl
 from agents.runtime.partition_queue import Outcome
-from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS
+from pipeline.metrics.catalogue import BATCH_SIZE_BUCKETS, Metric
 from pipeline.status.facts import NEARLY_ALL, QUEUE_OF_ROLE, RECENT_MS
 from schemas.clock import now_ms
 from schemas.control import HEARTBEAT_INTERVAL_MS, Batching, Heartbeat, QueueLoad
-from schemas.messages import RetryMessage
-from topics.budget import Budget
 
 _QUEUE_SIZES = {"batcher": "batch.queue_size", "applier": "apply.queue_size"}
 
@@ -53,8 +50,9 @@ class QueueMeter:
             budgets = {_QUEUE_SIZES[self.role]: flow.queued, "flow.max_bytes": flow.bytes}
             if self.role == "applier":
                 budgets["apply.max_unacked"] = flow.unacked
-            for setting in (setting for setting, budget in budgets.items() if _is_nearly_full(budget)):
-                self.note_limit(setting, now)
+            for setting, budget in budgets.items():
+                if budget.used >= NEARLY_ALL * budget.limit():
+                    self.note_limit(setting, now)
         self._marks.append((now, flow.records_read, flow.records_handled))
         then, read, handled = self._marks[0]
         seconds = max(now - then, HEARTBEAT_INTERVAL_MS) / 1000
@@ -75,49 +73,42 @@ class Meters:
     def __init__(self, lifecycle: Lifecycle) -> None:
         self.queues = {role: QueueMeter(role, one.flow) for role, one in lifecycle.dispatchers.items()}
         self.changes: Counter[str] = Counter(dict.fromkeys(("create", "update", "delete", "refresh"), 0))
-        self.loads = self.retries = self.given_up = self.objects_sent = 0
-        # Batches in each bucket, and one more for those above the last.
-        self.batch_sizes = [0] * (len(BATCH_SIZE_BUCKETS) + 1)
+        self.loads = self.retries = self.given_up = 0
+        sizes = Metric.BATCH_SIZE
+        self.batch_size = Histogram(sizes.series, sizes.meaning, buckets=BATCH_SIZE_BUCKETS, registry=None)
         self._lifecycle, self._context = lifecycle, lifecycle.context
-        # For each recent window, by when it opened and was announced: when it was sent, its batches, its objects.
-        self._windows: dict[tuple[int, int], tuple[int, int, int]] = {}
+        # For each recent window: when it was sent, its batches, its objects.
+        self._windows: deque[tuple[int, int, int]] = deque()
         self._keys = {
             name: blake2b(repr((one.table, one.key, one.version)).encode(), digest_size=4).hexdigest()
             for name, one in known_types(lifecycle.context.settings).items()
         }
 
-    def count(self, outcome: Outcome[Any]) -> None:
-        """A sink of every agent."""
-        for event in outcome.events:
-            if isinstance(event, Sent):
-                self._on_sent(event)
-            elif isinstance(event, Applied):
-                self._on_applied(event)
-            else:
-                self._on_retry(event)
+    def on_sent(self, outcome: Outcome[Any]) -> None:
+        if batches := outcome.events:
+            now, meter = now_ms(), self.queues["batcher"]
+            for sent in batches:
+                self.batch_size.observe(sent.size)
+                meter.note_wait(now - sent.announced_at - self._context.settings.batch.delay_ms)
+            self._windows.append((now, len(batches), sum(sent.size for sent in batches)))
 
-    def _on_sent(self, sent: Sent) -> None:
-        now, window = now_ms(), (sent.opened_at, sent.announced_at)
-        self.batch_sizes[bisect_left(BATCH_SIZE_BUCKETS, sent.objects)] += 1
-        self.objects_sent += sent.objects
-        self.queues["batcher"].note_wait(now - sent.announced_at - self._context.settings.batch.delay_ms)
-        _, batches, objects = self._windows.get(window, (0, 0, 0))
-        self._windows[window] = now, batches + 1, objects + sent.objects
-
-    def _on_applied(self, applied: Applied) -> None:
+    def on_applied(self, outcome: Outcome[Any]) -> None:
         meter, settings, now = self.queues["applier"], self._context.settings, now_ms()
-        self.loads += applied.objects
-        self.given_up += len(applied.dead)
-        for batch in applied.batches:
-            meter.note_wait(now - applied.took_ms - batch.announced_at - settings.batch.delay_ms)
-            self.changes.update(batch.ops)
-        if len(applied.batches) >= settings.apply.max_unacked:
-            meter.note_limit("apply.max_unacked", now)
+        for applied in outcome.events:
+            self.loads += applied.plan.size
+            self.given_up += len(applied.checkpoint.dead)
+            for batch in applied.plan.batches:
+                meter.note_wait(now - applied.took_ms - batch.announced_at - settings.batch.delay_ms)
+                for group in batch.groups:
+                    self.changes[group.op] += len(group.ids) or 1
+            if len(applied.plan.batches) >= settings.apply.max_unacked:
+                meter.note_limit("apply.max_unacked", now)
 
-    def _on_retry(self, retry: RetryMessage) -> None:
-        self.retries += len(retry.ids)
-        due_at = min(retry.due_at, retry.parked_at + self._context.settings.retry.interval_ms)
-        self.queues["retrier"].note_wait(now_ms() - due_at)
+    def on_retry(self, outcome: Outcome[Any]) -> None:
+        for retry in outcome.events:
+            self.retries += len(retry.ids)
+            due_at = min(retry.due_at, retry.parked_at + self._context.settings.retry.interval_ms)
+            self.queues["retrier"].note_wait(now_ms() - due_at)
 
     def contribute(self, heartbeat: Heartbeat) -> None:
         settings, now = self._context.settings, heartbeat.at
@@ -129,17 +120,12 @@ class Meters:
             heartbeat.unreadable_records = self._lifecycle.dead_letters.records
 
     def _recent_batching(self, max_size: int, now: int) -> Batching:
+        while self._windows and now - self._windows[0][0] > RECENT_MS:
+            self._windows.popleft()
         recent = Batching()
-        for window, (sent_at, batches, objects) in self._windows.copy().items():
-            if now - sent_at > RECENT_MS:
-                del self._windows[window]
-                continue
+        for sent_at, batches, objects in self._windows.copy():
             recent.since = recent.since or sent_at
             recent.batches += batches
             recent.objects += objects
             recent.full += batches if objects >= max_size else 0
         return recent
-
-
-def _is_nearly_full(budget: Budget) -> bool:
-    return budget.used >= NEARLY_ALL * budget.limit()

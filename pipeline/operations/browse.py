@@ -101,9 +101,9 @@ def _reader_of(connections: Connections, queue: str, replica: str) -> tuple[str,
         raise Refused(f"There is no queue {queue!r}. Choose from: {', '.join([*QUEUES, *extra])}.")
     names = connections.cluster.names
     if queue == "batches":
-        return names.batches, names.applier_group(replica), lambda record: BATCH_MESSAGE.decode(record.value() or b"")
+        return names.batches, names.group("applier", replica), lambda one: BATCH_MESSAGE.decode(one.value() or b"")
     if queue == "retry":
-        return names.retry, names.retrier_group(replica), lambda record: RETRY_MESSAGE.decode(record.value() or b"")
+        return names.retry, names.group("retrier", replica), lambda one: RETRY_MESSAGE.decode(one.value() or b"")
     decoder = cache_decoder(connections.settings)
 
     def changes(record: Record) -> object:

@@ -14,6 +14,7 @@ from schemas.documents import same_document
 from schemas.errors import Outage
 from schemas.waiting import Waiting
 from topics.placement import partition_of
+from topics.survey import Survey
 
 Verdict = Literal["equal", "absent", "missing", "stale", "extra", "unknown"]
 
@@ -150,10 +151,7 @@ def _on_the_way(connections: Connections, found: Explanation) -> list[str]:
         notes.append("The outbox has rows that no relay has sent yet; its change may be among them.")
     layout, states = cluster.layout(), connections.store.partitions.states()
     for topic in filter(layout.__contains__, cluster.names.inputs):
-        partitions = range(layout[topic].partitions)
-        starts = cluster.beginnings(topic, partitions)
-        starts |= cluster.reached(cluster.names.batcher_group, topic, layout[topic])
-        if left := sum(max(0, end - starts[n]) for n, end in cluster.ends(topic, partitions).items()):
+        if left := Survey(cluster).lag(layout, cluster.names.batcher_group, [topic]).depth:
             notes.append(f"{left} record(s) of {topic} are not batched yet; its change may be among them.")
     if cluster.names.batches in layout:
         number = partition_of(found.type, found.id, len(states))

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from db.store import Store
-from db.store.definitions import HeldType
 from db.store.objects import Stored
+from db.store.views.held import HeldType
 from db.store.views.lookups import Matches
 from schemas.clock import now_ms
 from schemas.errors import Outage, Refused

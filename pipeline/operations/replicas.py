@@ -48,7 +48,7 @@ def retire(connections: Connections, name: str, dry_run: bool = False) -> Retire
     if workers := replicas[name].workers:
         raise Refused(f"Replica {name} is live. Stop its workers first: {', '.join(workers)}.")
     cluster = connections.cluster
-    groups = [cluster.names.applier_group(name), cluster.names.retrier_group(name)]
+    groups = [cluster.names.group("applier", name), cluster.names.group("retrier", name)]
     silent = [worker for worker, beat in connections.control.heartbeats().items() if beat.replica == name]
     if not dry_run:
         delete_groups(cluster, groups)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agents.monitors.figures import read_outbox, read_store
 from db.store import Store
 from pipeline.operations.connections import Connections
-from pipeline.status.facts import RECENT_MS, SLOW_MS, Facts
+from pipeline.status.facts import QUEUE_OF_ROLE, RECENT_MS, SLOW_MS, Facts
 from schemas.clock import now_ms
 from schemas.control import Trouble
 from schemas.errors import Outage
@@ -65,23 +65,22 @@ def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control
     _time_round_trip(facts, survey)
     layout, names = survey.cluster.layout(), survey.cluster.names
     _read_control(facts, survey, layout, control)
-    topics = {"batcher": names.inputs, "applier": [names.batches], "retrier": [names.retry]}
 
-    def stand(role: str, replica: str | None) -> None:
-        group = names.batcher_group
-        if replica is not None:
-            group = names.applier_group(replica) if role == "applier" else names.retrier_group(replica)
-        facts.lags[role, replica] = survey.lag(layout, group, topics[role])
+    def measure_lag(role: str, replica: str | None) -> None:
+        facts.lags[role, replica] = survey.lag(layout, names.group(role, replica), names.consumed_by(role))
 
     def count_written() -> None:
-        for role, its_topics in topics.items():
-            if (count := survey.written_since(layout, its_topics, now_ms() - RECENT_MS)) is not None:
+        for role in QUEUE_OF_ROLE:
+            if (count := survey.written_since(layout, names.consumed_by(role), now_ms() - RECENT_MS)) is not None:
                 facts.written_per_second[role] = count * 1000 / RECENT_MS
 
     def count_letters() -> None:
         facts.letters = survey.open_letters(layout, _MOST_LETTERS_READ)
 
-    questions: list[Callable[[], None]] = [count_written, *(partial(stand, *reader) for reader in facts.readers())]
+    questions: list[Callable[[], None]] = [
+        count_written,
+        *(partial(measure_lag, *reader) for reader in facts.readers()),
+    ]
     # A worker is asked often, so it takes its peers' word where it can.
     if control is None or not all(facts.live(*reader) for reader in facts.readers() if reader[0] != "retrier"):
         questions.append(count_letters)

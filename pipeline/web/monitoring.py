@@ -1,8 +1,16 @@
 """/metrics and /status."""
 
+from typing import Any
+
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from agents.lifecycle import Lifecycle
 from pipeline.metrics.collector import WorkerCollector
@@ -15,10 +23,12 @@ _SCRAPE_WAIT_SECONDS = 0.4
 
 def routes(app: App, lifecycle: Lifecycle) -> list[web.RouteDef]:
     meters, reporter, registry = Meters(lifecycle), Reporter(lifecycle), CollectorRegistry()
+    sinks: dict[str, Any] = {"batcher": meters.on_sent, "applier": meters.on_applied, "retrier": meters.on_retry}
     for role in lifecycle.dispatchers:
-        app.agents[role].add_sink(meters.count)
+        app.agents[role].add_sink(sinks[role])
     lifecycle.heartbeat.contributors.append(meters.contribute)
     registry.register(WorkerCollector(lifecycle, meters, reporter))
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

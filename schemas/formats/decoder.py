@@ -77,7 +77,7 @@ class CacheDecoder:
         """Raises Unreadable, or Outage when the registry is down."""
         if value.startswith(MARKER):
             check_size(value)
-            return [normalise(self._shortcut.many(value) or self._avro.single_object(value), self._types)]
+            return [normalise(self._avro.single_object(value), self._types)]
         if value.startswith(CONFLUENT_MAGIC):
             check_size(value)
             return [normalise(self._avro.confluent(value), self._types)]

@@ -9,14 +9,15 @@ from unittest.mock import patch
 
 import pytest
 
-from agents.rules.sharing import ALONE_MS, FULL_BYTES, INTERVAL_MS, SLOW_MS, next_cycle
+from agents.apply.dispatcher import ALONE_MS, FULL_BYTES, INTERVAL_MS, next_cycle
+from agents.rules.pace import SLOW_MS
 from agents.runtime.partition_queue import PartitionQueue
 from schemas.errors import Conflict, Outage
 from schemas.messages import BatchMessage, Group
 from schemas.single_object import BATCH_MESSAGE, DEAD_LETTER
 from tests.support.stores import names_in
 from tests.unit.worker import running, until
-from topics.consumer import Partition
+from topics.consumer import Cursor, Partition
 from topics.placement import partition_of
 
 
@@ -226,5 +227,8 @@ async def test_one_partitions_fault_holds_up_no_other(tmp_path, fault):
     ],
 )
 def test_which_partitions_go_next(sizes, alone, not_before, chosen):
-    ready = [PartitionQueue(n, None, bytes=size, alone_until=200 * (n in alone)) for n, size in enumerate(sizes)]
+    ready = [
+        PartitionQueue(n, None, Cursor(n, 0), bytes=size, alone_until=200 * (n in alone))
+        for n, size in enumerate(sizes)
+    ]
     assert [one.partition for one in next_cycle(ready, 5, 100, not_before)] == chosen

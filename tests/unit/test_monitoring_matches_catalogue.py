@@ -6,9 +6,10 @@ import re
 import pytest
 import yaml
 
-from pipeline.metrics.catalogue import Metric, reference
+from pipeline.metrics.catalogue import Metric
 from pipeline.status.diagnosis import ACTIONS
 from tests.support.harness import ROOT
+from tests.support.reference import metrics_page
 
 RULES = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yml").read_text())["groups"][0]["rules"]
 PANELS = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())["panels"]
@@ -61,4 +62,6 @@ def test_the_runbook_covers_every_cause_and_alert():
 
 
 def test_the_metrics_reference_is_current():
-    assert (ROOT / "docs/metrics.md").read_text() == reference(), "Run the command on the page's last line"
+    page = (ROOT / "docs/metrics.md").read_text()
+    assert page == metrics_page(page), "Run `python -m tests.support.reference`"
+    assert all(metric.series in page for metric in Metric)

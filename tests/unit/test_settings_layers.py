@@ -12,6 +12,7 @@ from pipeline.operations import live_settings
 from pipeline.operations.connections import Connections
 from schemas.errors import Refused
 from tests.support.harness import ROOT, Replica
+from tests.support.reference import settings_page
 
 ITEM = '[types.item]\ntable = "item"\n'
 
@@ -184,5 +185,5 @@ def test_a_live_setting_that_this_worker_cannot_use_does_not_take_the_others_wit
 
 def test_the_reference_is_current_and_explains_every_setting():
     page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert page == reference.renewed(page), "Run `python -m pipeline.config.reference`"
+    assert page == settings_page(page), "Run `python -m tests.support.reference`"
     assert all(one.meaning for one in reference.flatten(written(ITEM).settings))

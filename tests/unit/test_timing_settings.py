@@ -58,7 +58,7 @@ def test_a_change_gets_load_attempts_in_each_of_retry_attempts_rounds_and_then_d
         if retries and retries[-1].due_at == now:
             bench.store.waiting.wake(retries[-1:], now)
         outcome = bench.cycle(now, None if now else "create")
-        loads += [now] * outcome.objects
+        loads += [now] * outcome.plan.size
         owed = bench.store.pending.outbound(0, 100).values()
         retries = [RETRY_MESSAGE.decode(one.value) for one in owed if one.queue == "retry"]
 

@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from agents.applier import Applier, log_applied
+from agents.applier import Applier
 from agents.apply.cycle import ApplyCycle
 from agents.apply.dispatcher import CycleDispatcher
 from agents.apply.outbound import OutboundSender
 from agents.apply.start_offsets import StartOffsets
-from agents.batcher import Batcher, log_sent
+from agents.batcher import Batcher
 from agents.decoding import RecordDecoder, cache_decoder
 from agents.lifecycle import add_agent
-from agents.retrier import Retrier, log_rounds
+from agents.retrier import Retrier
 from agents.rules.pace import LoadPace
 from agents.rules.window import Window
 from agents.runtime.context import Context
@@ -142,11 +142,13 @@ async def running(folder, partitions=3, **sections):
     names, broker, flow = context.names, ListBroker(clock), ApplierFlow(context)
     topics = {"batcher": names.cache_messages, "applier": names.batches, "retrier": names.retry}
     context.layout = dict.fromkeys(topics.values(), Topic(TOPIC_ID, partitions))
-    batcher = Batcher(context, RecordDecoder(cache_decoder(settings), names), broker, broker, clock)
+    batcher = Batcher(
+        context, RecordDecoder(cache_decoder(settings), names), broker, broker, clock, BatcherFlow(context)
+    )
     starts, outbound = StartOffsets(context, store, broker, flow, health), OutboundSender(store.pending, broker, names)
     applier = Applier(context, store.partitions, ApplyCycle(source, store), starts, outbound, clock, flow.queues)
     dispatchers = {
-        "batcher": Dispatcher("batcher", broker, BatcherFlow(context, lambda: 1), Window, health, clock),
+        "batcher": Dispatcher("batcher", broker, batcher.flow, Window, health, clock),
         "applier": CycleDispatcher("applier", broker, flow, LoadPace, health, clock),
         "retrier": Dispatcher("retrier", broker, FlowControl(context), lambda: None, health, clock),
     }
@@ -160,9 +162,9 @@ async def running(folder, partitions=3, **sections):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         app = App(settings, listener, health.fail)
-        add_agent(app, dispatchers["batcher"], batcher.run, log_sent, 2)
-        add_agent(app, dispatchers["applier"], applier.run, log_applied, 8)
-        add_agent(app, dispatchers["retrier"], Retrier(context, store.waiting, broker, clock).run, log_rounds, 2)
+        add_agent(app, dispatchers["batcher"], batcher.run)
+        add_agent(app, dispatchers["applier"], applier.run)
+        add_agent(app, dispatchers["retrier"], Retrier(context, store.waiting, broker, clock).run)
         outcomes = []
         app.agents["applier"].add_sink(outcomes.append)
         await app.start()

@@ -7,7 +7,7 @@ from itertools import accumulate
 import msgspec
 from sqlalchemy import Connection, delete, func, select
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import among, upsert_objects
 from db.store.fences import lock_partitions, read_fences
 from db.store.objects import document_text
@@ -25,11 +25,8 @@ _fields = msgspec.json.Decoder(_Fields).decode
 _children = msgspec.json.Decoder(list[_Fields]).decode
 
 
-class Erasure:
+class Erasure(Repository):
     """Works a page at a time, so that live writes go on between pages. An interrupted erasure is simply repeated."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def erase_withheld(self, type_name: str, held: HeldType) -> None:
         """Needs no source. No worker can write these columns any more, so one pass is enough."""

@@ -4,7 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from db.settings import SourceSettings, TypeSettings
-from db.source import Source, TableInfo
+from db.source import Source
+from db.source.session import Table
 from pipeline.operations.init.names import looks_like_version, looks_secret, type_names
 from schemas.errors import TypeOutage
 from schemas.objects import Kind, Shape
@@ -30,29 +31,26 @@ class SourceSurvey:
 def survey(settings: SourceSettings) -> SourceSurvey:
     """Each proposed type has been checked by the code that will read it."""
     with closing(Source(settings, {})) as source:
-        tables = [table for table in source.tables() if not table.name.lower().startswith("restock_")]
-    found = SourceSurvey(skipped={table.name: reason for table in tables if (reason := _why_not(table))})
-    keyed = [table for table in tables if table.name not in found.skipped]
-    names = type_names([table.name for table in keyed])
+        tables = {name: table for name, table in source.tables().items() if not name.lower().startswith("restock_")}
+    found = SourceSurvey(skipped={name: reason for name, table in tables.items() if (reason := _why_not(table))})
+    keyed = {name: table for name, table in tables.items() if name not in found.skipped}
+    names = type_names(list(keyed))
     types = {
-        names[table.name]: TypeSettings(
-            table=table.name, key=table.key, exclude=tuple(filter(looks_secret, table.columns))
-        )
-        for table in keyed
+        names[name]: TypeSettings(table=name, key=table.key, exclude=tuple(filter(looks_secret, table.columns)))
+        for name, table in keyed.items()
     }
     with closing(Source(settings, types)) as source:
-        for table in keyed:
-            name = names[table.name]
+        for name, table in keyed.items():
             try:
-                version = _likely_version(source.shape(name))
+                version = _likely_version(source.shape(names[name]))
             except TypeOutage as fault:
-                found.skipped[table.name] = str(fault).removeprefix(f"types.{name}: ")
+                found.skipped[name] = fault.detail
             else:
-                found.types.append(Proposal(name, table.name, table.key, types[name].exclude, version))
+                found.types.append(Proposal(names[name], name, table.key, types[names[name]].exclude, version))
     return found
 
 
-def _why_not(table: TableInfo) -> str | None:
+def _why_not(table: Table) -> str | None:
     if not table.key:
         return "it has no primary key. To replicate it, add a type whose `key` identifies a row."
     if secret := next(filter(looks_secret, table.key), None):

@@ -53,8 +53,8 @@ class InnerWorker:
 
     def reads(self, dispatcher):
         """From now on, each read's (size asked for, records returned)."""
-        dispatcher = self.dispatchers[dispatcher]
-        room, got = dispatcher.room, dispatcher.got
+        flow = self.dispatchers[dispatcher].flow
+        room, got = flow.room, flow.got
         # The poll that is under way has asked already.
         seen, asked = [], [room()]
 
@@ -66,7 +66,7 @@ class InnerWorker:
             seen.append((asked[0], count))
             got(count)
 
-        dispatcher.room, dispatcher.got = note_room, note_got
+        flow.room, flow.got = note_room, note_got
         return seen
 
     def set(self, key, value):

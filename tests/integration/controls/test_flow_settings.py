@@ -163,12 +163,12 @@ def test_the_read_size_grows_by_100_after_a_full_read_and_shrinks_by_50_after_a_
     assert {25, 180} <= {asked for asked, _ in reads}
 
     worker.set("apply.read_size", 77)
-    assert dispatcher.room() == 77
+    assert dispatcher.flow.room() == 77
     worker.set("apply.read_max", 60)
-    assert dispatcher.room() == 60
+    assert dispatcher.flow.room() == 60
     worker.set("apply.read_max", 300)
     worker.set("apply.read_min", 200)
-    assert dispatcher.room() == 200
+    assert dispatcher.flow.room() == 200
 
 
 def test_apply_workers_goes_from_1_to_64_while_the_worker_runs(system, inner):

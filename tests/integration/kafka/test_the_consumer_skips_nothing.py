@@ -22,7 +22,7 @@ class Reader:
     def __init__(self, cluster):
         self.cursors, self.offsets, self.errors = {}, defaultdict(list), []
         self.limit, self.seconds_per_read = 20, 0
-        self.consumer = GroupConsumer(cluster.clients, cluster.names.batcher_group, [cluster.names.batches])
+        self.consumer = GroupConsumer(cluster.clients, cluster.names.batcher_group, [cluster.names.batches], self)
         self.consumer.start(self)
 
     def seek(self, partition, offset):

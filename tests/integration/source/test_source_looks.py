@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from db.source import TableInfo
+from db.source.session import Table
 from tests.integration.source.conftest import objects, scan_all
 
 
@@ -54,11 +54,11 @@ def test_present_count_and_tables(shop):
 
     assert source.present("item", ["1", "02", "4", "x"]) == {"1"}
     assert source.count("item") == 3
-    assert source.tables() == [
-        TableInfo("item", ("id",), ("id", "name", "revision")),
-        TableInfo("log", (), ("line",)),
-        TableInfo("pair", ("b", "a"), ("a", "b")),
-    ]
+    assert source.tables() == {
+        "item": Table(("id", "name", "revision"), ("id",)),
+        "log": Table(("line",), ()),
+        "pair": Table(("a", "b"), ("b", "a")),
+    }
 
 
 def test_a_query_keeps_its_percent_signs_question_marks_and_comments(shop):

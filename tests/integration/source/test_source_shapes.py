@@ -147,7 +147,7 @@ def test_sqlite_tells_blobs_from_columns_without_a_type_and_lists_no_search_inde
     for table in ("item", "shown"):
         source = shop.source(table=table, key="id")
         assert list(source.shape("item").fields.values()) == [Kind.ANY, Kind.BYTES]
-    assert [table.name for table in source.tables()] == ["item"]
+    assert list(source.tables()) == ["item"]
 
 
 def test_a_key_that_makes_no_exact_ids_is_refused(shop):

@@ -175,7 +175,7 @@ def test_a_source_in_shanghai_keeps_the_instant_and_leaves_a_naive_time_alone(sh
 def test_all_of_chinook(chinook):
     settings = SourceSettings(url=f"sqlite:///{chinook}")
     with closing(Source(settings, {})) as source:
-        types = {table.name: TypeSettings(table=table.name) for table in source.tables()}
+        types = {name: TypeSettings(table=name) for name in source.tables()}
     with closing(Source(settings, types)) as source:
         scans = {name: source.scan(name, None, 10_000).loaded for name in types}
         for name, scan in scans.items():

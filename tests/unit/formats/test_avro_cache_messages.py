@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from schemas.errors import Refused, Unreadable
 from schemas.formats import CacheDecoder
-from schemas.formats.avro_shortcut import AvroShortcut
 from schemas.formats.checks import normalise
 from schemas.messages import CacheMessage, DeadLetter, RetryMessage
 from schemas.single_object import CACHE_MESSAGE, DEAD_LETTER, RETRY_MESSAGE, Codec
@@ -124,16 +123,10 @@ def test_a_dead_letter_is_not_a_cache_message():
     assert "fingerprint" in reason(DEAD_LETTER.encode(DeadLetter("a", "b", 1, 2)))
 
 
-@pytest.mark.parametrize("ids", [["8", "9", "10"], [f"{n:036}" for n in range(200)]], ids=["short", "uuid"])
-def test_usual_packed_messages_take_the_shortcut(ids):
-    message = CacheMessage("track", "update", ids, [], True)
-    assert AvroShortcut(TYPES).many(CACHE_MESSAGE.encode(message)) == message
-
-
 @st.composite
 def encoded_and_perhaps_damaged(draw):
     text = st.text("01a ", max_size=3) | st.text("a\0\2é", max_size=2) | st.text("ab", min_size=15)
-    ids = draw(st.lists(text, max_size=4))
+    ids = draw(st.lists(text, min_size=1, max_size=1) | st.lists(text, max_size=4))
     count = draw(st.sampled_from([0, len(ids)]))
     versions = draw(st.lists(st.none() | st.integers(-(2**63), 2**63 - 1), min_size=count, max_size=count))
     name = draw(st.sampled_from(["track", "track", "playlist_track"]))
@@ -146,11 +139,12 @@ def encoded_and_perhaps_damaged(draw):
 
 @settings(derandomize=True, max_examples=1000, deadline=None)
 @given(encoded_and_perhaps_damaged())
-def test_the_shortcuts_agree_with_fastavro(value):
+def test_the_shortcut_agrees_with_fastavro(value):
     try:
         expected = [normalise(CACHE_MESSAGE.decode(value), TYPES)]
     except Unreadable:
         expected = []
-    decoded = DECODER.decode_all([record(value)])
-    assert decoded.messages == expected
-    assert len(decoded.rejected) == 1 - len(expected)
+    if (groups := DECODER.decode_singles([record(value)])) is not None:
+        [quick], [slow] = groups, expected
+        assert (quick.type, quick.op, quick.ids, quick.committed) == (slow.type, slow.op, slow.ids, slow.committed)
+        assert quick.versions == (slow.versions or [None])
