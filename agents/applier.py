@@ -18,13 +18,13 @@ from agents.runtime.partition_queue import RECOVERABLE, Outcome, PartitionQueue,
 from db.store.partitions import Partitions, PartitionState
 from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
-from schemas.messages import MORE_OF_THE_SAME, BatchMessage
+from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Op
 from schemas.single_object import BATCH_MESSAGE
 from topics.consumer import Partition
 
 log = structlog.get_logger()
 
-_LOGGED_OPS = {"creates": "create", "updates": "update", "deletes": "delete", "refreshes": "refresh"}
+_LOGGED_OPS: dict[str, Op] = {"creates": "create", "updates": "update", "deletes": "delete", "refreshes": "refresh"}
 
 
 @dataclass
