@@ -11,7 +11,6 @@ from pipeline.commands import (
     capture,
     checks,
     config,
-    demo,
     dlq,
     init,
     objects,
@@ -32,7 +31,7 @@ app = typer.Typer(
     # Its tracebacks can show local variables, and those can be secrets.
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
+app.command()(run.demo)
 app.command()(init.init)
 app.command()(preflight.check)
 app.command()(run.run)
