@@ -45,6 +45,8 @@ class Applier:
                 outcomes = await asyncio.to_thread(self._apply, reads)
             except RECOVERABLE as error:
                 outcomes = [Outcome(read, error=error) for read in reads]
+                for read in reads:
+                    read.state.working_since = None
             for outcome in outcomes:
                 yield outcome
                 # Faust keeps an idle actor's last value, and the batches are large.
@@ -64,13 +66,14 @@ class Applier:
                 outcomes.append(outcome)
             elif state is not None:
                 due_limit = read.state.due_limit(keys_per_second, now)
-                work[read] = PartitionWork(state, _decode(read, state, now), due_limit)
+                work[read] = PartitionWork(state, _decode(read, state, now), due_limit, read.state.working_since)
 
         # 3. One load from the source, and one store transaction.
         done = self.cycle.run(list(work.values()), settings, now) if work else []
 
         # 4. Say how far each partition has come, and when it has more to do.
         for read, applied in zip(work, done, strict=True):
+            read.state.working_since = read.state.working_since or self.clock.now_ms()
             read.state.spend(applied.plan.due_changes, keys_per_second, now)
             if applied.checkpoint.outbound:
                 self.outbound.owed.add(read.partition.number)

@@ -130,7 +130,7 @@ class Lifecycle:
             batcher = Batcher(context, decoder, cluster, producer, clock, BatcherFlow(context))
             add_agent(app, add(Dispatcher, "batcher", batcher.flow, Window), batcher.run)
         if store is not None:
-            flow, outbound = ApplierFlow(context), OutboundSender(store.pending, producer, names)
+            flow, outbound = ApplierFlow(context), OutboundSender(store, producer, names, replica)
             cycle, starts = ApplyCycle(self.source, store), StartOffsets(context, store, cluster, flow, health)
             self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
             add_agent(app, add(CycleDispatcher, "applier", flow, LoadPace), self._applier.run)

@@ -39,12 +39,24 @@ class Batching(Struct, omit_defaults=True):
     since: int = 0
 
 
+class Stuck(Struct):
+    """Waiting changes of one kind, and one of them with its reason."""
+
+    count: int
+    since: int
+    example: str
+    reason: str
+
+
 class StoreFigures(Struct, omit_defaults=True):
     at: int
     waiting: int = 0
     retrying: int = 0
     # Of the oldest change that is waiting or retrying.
     waiting_since: int | None = None
+    # Those of them whose object cannot be read or stored, and those whose type is paused.
+    failing: Stuck | None = None
+    paused: Stuck | None = None
     dead: int = 0
     dead_since: int | None = None
     drift: int = 0

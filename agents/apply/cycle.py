@@ -39,6 +39,8 @@ class PartitionWork(Struct):
     batches: Iterable[tuple[int, BatchMessage]] = ()
     # Most waiting changes to load again.
     due_limit: int = 0
+    # Its cycles have met no outage since then.
+    working_since: int | None = None
 
 
 class Applied(Struct):
@@ -116,6 +118,7 @@ class ApplyCycle:
     def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
         state = work.state
         plan = Plan(policy, state.number, state.position, state.seen, now)
+        plan.working_since = now if work.working_since is None else work.working_since
         for offset, batch in work.batches:
             if offset >= state.position:
                 if plan.batches and plan.size + batch.size > CYCLE_OBJECTS:

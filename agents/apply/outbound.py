@@ -1,8 +1,12 @@
 """Sends the retry records and dead letters that store transactions owe to Kafka."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
-from db.store.pending import PendingWork
+from agents.rules.letters import restated
+from db.store import Store
+from schemas.clock import now_ms
+from schemas.messages import Outbound
 from topics.catalogue import Catalogue
 from topics.producer import Outgoing, RecordProducer
 
@@ -11,19 +15,29 @@ _RECORDS_PER_SEND = 500
 
 @dataclass
 class OutboundSender:
-    """Works apart from the cycles, so that they never wait for the broker."""
+    """Works apart from the cycles, so that they never wait for the broker.
 
-    pending: PendingWork
+    Kafka cannot refuse the records of a sender that froze and woke, and they may reopen a letter that was closed
+    since. The store can tell: someone else has marked them as sent. The sender then owes the letters' present state.
+    """
+
+    store: Store
     producer: RecordProducer
     names: Catalogue
+    replica: str
     # The partitions that owe records.
     owed: set[int] = field(default_factory=set)
+    # For each partition, what may have reached Kafka and is not yet marked as sent.
+    _unmarked: dict[int, dict[int, Outbound]] = field(default_factory=dict)
 
     def send(self) -> None:
         for partition in list(self.owed):
-            if owed := self.pending.outbound(partition, _RECORDS_PER_SEND):
-                records = [Outgoing(self.names.topic(one.queue), one.key, one.value) for one in owed.values()]
-                self.producer.send(records).result()
-                self.pending.mark_sent(list(owed))
-            if len(owed) < _RECORDS_PER_SEND:
+            owed = self.store.pending.outbound(partition, _RECORDS_PER_SEND)
+            unmarked = self._unmarked[partition] = self._unmarked.get(partition, {}) | owed
+            self.producer.send([Outgoing(self.names.topic(o.queue), o.key, o.value) for o in owed.values()]).result()
+            late = bool(unmarked) and self.store.pending.mark_sent(list(owed)) < len(unmarked)
+            if late and (keys := {one.key for one in unmarked.values() if one.queue == "dead-letters"}):
+                self.store.waiting.restate_letters(partition, partial(restated, self.replica, keys, now_ms()))
+            elif len(owed) < _RECORDS_PER_SEND:
                 self.owed.discard(partition)
+            del self._unmarked[partition]

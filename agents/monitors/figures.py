@@ -82,6 +82,9 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
         drift=identity.drift,
         filled=identity.filled,
     )
+    if figures.waiting:
+        stuck = store.waiting.stuck()
+        figures.failing, figures.paused = stuck.get("failed"), stuck.get("paused")
     if scans := store.pending.due_scans(now):
         figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"
         figures.resync_since = min(scan.due_at for scan in scans)

@@ -63,6 +63,15 @@ def closing(replica: str, key: Key) -> Outbound:
     return Outbound("dead-letters", letter_id(replica, *key).encode(), None)
 
 
+def restated(replica: str, keys: set[bytes], now: int, lettered: Iterable[Waiting]) -> list[Outbound]:
+    """For each of these letters, the record of its present state. `lettered` are all the changes with an open one."""
+    records = {key: Outbound("dead-letters", key, None) for key in keys}
+    for one in lettered:
+        if (key := letter_id(replica, one.type, one.id).encode()) in keys:
+            records[key] = opening(object_letter(replica, one, now))
+    return list(records.values())
+
+
 def retry_records(
     replica: str, partition: int, parked: Iterable[Waiting], now: int, interval_ms: int
 ) -> list[Outbound]:

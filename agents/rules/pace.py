@@ -19,6 +19,8 @@ class LoadPace:
 
     # Its share of `load.max_keys_per_second` is spent until then.
     next_load_at: int = 0
+    # None at first, and after an outage.
+    working_since: int | None = None
     _gathering_until: int | None = None
 
     def due_limit(self, keys_per_second: float, now: int) -> int:

@@ -40,6 +40,7 @@ class Plan:
         self.position = position
         self.batches: list[BatchMessage] = []
         self.due_changes = 0
+        self.working_since = now
         # Dicts as ordered sets: sources read keys faster in the order in which they were written.
         self.wanted: dict[str, dict[str, None]] = defaultdict(dict)
         self.delayed: dict[str, dict[str, None]] = defaultdict(dict)
@@ -154,7 +155,7 @@ class Plan:
                     one = with_visibility(one, self._visibility, self._now, policy.retry_policy)
                 left = one if type_name in policy.delays_ms else None
                 if object_id in wanted:
-                    left = after_load(one, summaries[type_name], self._now, policy.retry_policy)
+                    left = after_load(one, summaries[type_name], self._now, policy.retry_policy, self.working_since)
                 stored = self._stored[type_name].get(object_id)
                 if left is None and stored is not None:
                     checkpoint.settled.append((type_name, object_id))

@@ -71,8 +71,14 @@ def with_visibility(one: Waiting, visibility: Visibility, now: int, policy: Retr
     return replace(one, change=replace(one.change, commits=tuple(filter(visibility.pending.__contains__, commits))))
 
 
-def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy) -> Waiting | None:
-    """What is left of a change after a load of its object. None if nothing is."""
+def after_load(
+    one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy, working_since: int = 0
+) -> Waiting | None:
+    """What is left of a change after a load of its object. None if nothing is.
+
+    Rounds follow the clock: a load that a crowd has made late counts for those that it stands in for.
+    Time before `working_since` does not count, because an outage costs no attempts.
+    """
     due = one.due_at is not None and one.due_at <= now
     if summary.paused is not None:
         if one.state == "dead" and not due:
@@ -81,23 +87,25 @@ def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy
     if now < one.settle_after:
         return replace(one, due_at=one.settle_after) if due else one
     if (failure := summary.failed.get(one.id)) is not None:
-        # Loading again in a moment would not mend it.
+        # Loading again in a moment would not mend it, and no round would mend an id that cannot be a key.
+        one = replace(one, round=policy.rounds) if one.id in summary.invalid else one
         one = replace(one, reason=shorten(failure), code="failed")
         return _end_round(one, now, policy) if due or one.state in ("looking", "watched") else one
     change = one.change
+    looks = one.looks + 1 + max(0, now - max(one.due_at or now, working_since)) // policy.load_interval_ms
     if not change.commits and is_shown(change.op, change.version, change.committed, one.id, summary.present):
         return _watch(one, due, now, policy)
     if not change.commits and summary.filtered and one.id not in summary.present:
         # The row may be hidden for good, or not have committed. That it has just gone speaks for the first.
         gone = change.op == "update" and one.id in summary.removed
-        if gone or (due and one.looks + 1 >= policy.loads):
+        if gone or (due and looks >= policy.loads):
             return _watch(replace(one, watch_until=now + policy.total_ms), due, now, policy)
     if not due:
         return one
     one = replace(one, reason=why_not_shown(change, one.id, summary.present), code="not_shown")
-    if one.looks + 1 >= policy.loads:
+    if looks >= policy.loads:
         return _end_round(one, now, policy)
-    return replace(one, state="looking", looks=one.looks + 1, due_at=now + policy.load_interval_ms)
+    return replace(one, state="looking", looks=looks, due_at=now + policy.load_interval_ms)
 
 
 def repair(type_name: str, reason: str, now: int, policy: RetryPolicy, committed: bool = False) -> list[Scan]:

@@ -39,9 +39,15 @@ def upsert_objects(connection: Connection, loaded: LoadResult) -> None:
 
 
 _INSERT = "INSERT INTO restock_objects (type, id, version, document, applied_at)"
+# An equal object is not written: a change that waits for its commit is loaded hundreds of times.
 _ON_CONFLICT = (
     "ON CONFLICT (type, id) DO UPDATE SET"
     " version = excluded.version, document = excluded.document, applied_at = excluded.applied_at"
+    " WHERE restock_objects.version {0} excluded.version OR restock_objects.document <> excluded.document"
+)
+# jsonb takes 1.0 for 1.00, and a reader does not.
+_ON_CONFLICT_POSTGRESQL = (
+    _ON_CONFLICT.format("IS DISTINCT FROM") + " OR restock_objects.document::text <> excluded.document::text"
 )
 _SQLITE_ROWS = (4, 16, 64, 256, 1024, 2500, 5000)
 _json = msgspec.json.Encoder().encode
@@ -53,7 +59,7 @@ def _upsert_postgresql(connection: Connection, loaded: LoadResult, now: datetime
     connection.exec_driver_sql(
         f"{_INSERT} SELECT %s, id, version::bigint, document, %s FROM ROWS FROM ("
         "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb), jsonb_array_elements(%s::jsonb)"
-        f") AS loaded (id, version, document) {_ON_CONFLICT}",
+        f") AS loaded (id, version, document) {_ON_CONFLICT_POSTGRESQL}",
         (
             loaded.shape.type,
             now,
@@ -68,7 +74,8 @@ def _upsert_mysql(connection: Connection, loaded: LoadResult, now: datetime) -> 
     # PyMySQL folds these rows into statements of about a megabyte.
     connection.exec_driver_sql(
         f"{_INSERT} VALUES (%s, %s, %s, %s, %s) ON DUPLICATE KEY UPDATE"
-        " version = VALUES(version), document = VALUES(document), applied_at = VALUES(applied_at)",
+        " applied_at = IF(version <=> VALUES(version) AND document = VALUES(document), applied_at, VALUES(applied_at)),"
+        " version = VALUES(version), document = VALUES(document)",
         list(zip(repeat(loaded.shape.type), loaded.ids, loaded.versions, loaded.documents, repeat(_naive(now)))),
     )
 
@@ -88,7 +95,8 @@ def _upsert_sqlite(connection: Connection, loaded: LoadResult, now: datetime) ->
 @cache
 def _sqlite_statement(rows: int) -> str:
     values = ",".join(repeat("(?,?,?)", rows))
-    return f"{_INSERT} SELECT ?, column1, column2, column3, ? FROM (VALUES {values}) WHERE column1 <> 0 {_ON_CONFLICT}"
+    select = f"SELECT ?, column1, column2, column3, ? FROM (VALUES {values}) WHERE column1 <> 0"
+    return f"{_INSERT} {select} {_ON_CONFLICT.format('IS NOT')}"
 
 
 def _naive(now: datetime) -> str:

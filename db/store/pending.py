@@ -41,9 +41,8 @@ def add_outbound(connection: Connection, owed: Sequence[tuple[int, Outbound]]) -
         connection.execute(insert(outbound), rows)
 
 
-def delete_serials(connection: Connection, queue: Table, serials: Sequence[int]) -> None:
-    for some in chunks(serials):
-        connection.execute(delete(queue).where(queue.c.seq.in_(some)))
+def delete_serials(connection: Connection, queue: Table, serials: Sequence[int]) -> int:
+    return sum(connection.execute(delete(queue).where(queue.c.seq.in_(some))).rowcount for some in chunks(serials))
 
 
 class PendingWork(Repository):
@@ -84,9 +83,10 @@ class PendingWork(Repository):
         query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
         return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in self._database.read(query)}
 
-    def mark_sent(self, serials: Sequence[int]) -> None:
+    def mark_sent(self, serials: Sequence[int]) -> int:
+        """Returns how many of them were still owed."""
         with self._database.transaction() as connection:
-            delete_serials(connection, outbound, serials)
+            return delete_serials(connection, outbound, serials)
 
     def _serials(self, queue: Table) -> range:
         """From the oldest pending work to the newest."""

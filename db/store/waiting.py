@@ -10,11 +10,12 @@ from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, inser
 
 from db.database import Repository
 from db.store.bulk import among
-from db.store.fences import lock_partitions, take_fences
+from db.store.fences import lock_partitions, read_fences, take_fences
 from db.store.pending import add_outbound
 from db.store.tables import waiting
+from schemas.control import Stuck
 from schemas.messages import Origin, Outbound, RetryMessage
-from schemas.waiting import ExpectedChange, Key, State, Waiting
+from schemas.waiting import ExpectedChange, Key, ReasonCode, State, Waiting
 
 
 class Tally(Struct):
@@ -65,6 +66,17 @@ class WaitingChanges(Repository):
         found = {state: Tally(count, since) for state, count, since in self._database.read(query)}
         return defaultdict(Tally, found)
 
+    def stuck(self) -> dict[ReasonCode, Stuck]:
+        """Changes that are not dead yet, and wait for something else than their commit."""
+        open_ = waiting.c.state.in_(["looking", "parked"])
+        figures = select(waiting.c.code, func.count(), func.min(waiting.c.since)).group_by(waiting.c.code)
+        found = {}
+        for code, count, since in self._database.read(figures.where(open_, waiting.c.code.in_(["failed", "paused"]))):
+            example = select(waiting.c.type, waiting.c.id, waiting.c.reason).where(open_, waiting.c.code == code)
+            for type_name, object_id, reason in self._database.read(example.limit(1)):
+                found[code] = Stuck(count, since, f"{type_name} {object_id}", reason)
+        return found
+
     def unsettled_before(self, ends: Mapping[int, int], keys: Sequence[Key] | None = None) -> Waiting | None:
         """Some change from a batch before these offsets that is neither settled nor dead; with `keys`, one of those."""
         unsettled = select(waiting).where(waiting.c.state.in_(["looking", "parked"])).limit(1)
@@ -100,6 +112,13 @@ class WaitingChanges(Repository):
                 )
                 for condition in among(connection, waiting, retry.type, retry.ids):
                     connection.execute(parked.where(condition).values(state="looking", due_at=now))
+
+    def restate_letters(self, partition: int, records: Callable[[Iterable[Waiting]], list[Outbound]]) -> None:
+        """Owe the topic the records that are made from the changes with an open letter. Cycles wait meanwhile."""
+        with self._database.transaction() as connection:
+            lock_partitions(connection, read_fences(connection))
+            lettered = map(_from_row, connection.execute(select(waiting).where(waiting.c.lettered)))
+            add_outbound(connection, [(partition, record) for record in records(lettered)])
 
     def replay(self, keys: Sequence[Key], now: int) -> int:
         """Give these dead letters all their rounds again. Returns how many were dead."""

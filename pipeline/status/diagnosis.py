@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from pipeline.status.facts import LATE_MS, NEARLY_ALL, QUEUE_OF_ROLE, SLOW_MS, Facts
 from pipeline.status.report import Finding, Severity
 from pipeline.status.restarts import absence, stop_behind
+from schemas.control import StoreFigures
 
 # Fewer recent batches than this say nothing about their usual size.
 _ENOUGH_BATCHES = 10
@@ -26,6 +27,7 @@ ACTIONS = {
     "config_mismatch": "Give these workers the same [types], and restart those that differ.",
     "backlog_limit": 'Mend what holds the replica back, or raise the limit. With on_overflow = "resync" it skips.',
     "dead_letters": "Read the reasons with `restock dlq list`, mend them, then `restock dlq replay` or `discard`.",
+    "objects_failing": "Mend the cause named. They are tried again in each retry round, then become dead letters.",
     "waiting": "Most often a transaction in the source is open. `restock wait --timeout 1` names one, with the reason.",
     "resyncing": "Nothing: it ends by itself. Until then the replica may lack objects or hold old ones.",
     "queue_full": "Nothing is lost: the rest waits in Kafka. Raise the limit only if the workers are not busy.",
@@ -149,9 +151,21 @@ def _stores(facts: Facts, named: Named) -> Iterator[Finding]:
             doing = "Repairing from the source" if store.filled else "Filling for the first time"
             detail = f"{doing} ({store.resync})." if store.resync else f"{doing}."
             yield _found("resyncing", store.resync_since or store.at, detail, replica, "notice")
-        if store.waiting_since is not None and store.at - store.waiting_since >= SLOW_MS:
-            detail = f"Changes that are not settled yet: {store.waiting}, with {store.retrying} between retry rounds."
-            yield _found("waiting", store.waiting_since, detail, replica, "notice")
+        yield from _waiting(store, replica, named)
+
+
+def _waiting(store: StoreFigures, replica: str, named: Named) -> Iterator[Finding]:
+    if failing := store.failing:
+        detail = f"Objects that cannot be read or stored: {failing.count}. One is {failing.example}: {failing.reason}"
+        yield _found("objects_failing", failing.since, detail, replica)
+    # Some faults of a type show only when its rows are loaded.
+    explained = {("source_down", replica), ("config_mismatch", replica)} & named
+    if (paused := store.paused) and not explained and store.at - paused.since >= LATE_MS:
+        yield _found("source_down", paused.since, paused.reason, replica)
+    others = store.waiting - sum(stuck.count for stuck in (failing, paused) if stuck)
+    if others > 0 and store.waiting_since is not None and store.at - store.waiting_since >= SLOW_MS:
+        detail = f"Changes that are not settled yet: {store.waiting}, with {store.retrying} between retry rounds."
+        yield _found("waiting", store.waiting_since, detail, replica, "notice")
 
 
 def _relay(facts: Facts, named: Named) -> Iterator[Finding]:

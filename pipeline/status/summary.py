@@ -93,7 +93,7 @@ def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]
         state = "stopped"
     elif "resyncing" in causes:
         state = "resyncing" if store and store.filled else "filling"
-    elif staleness_ms >= LATE_MS:
+    elif "objects_failing" in causes or staleness_ms >= LATE_MS:
         state = "behind"
     elif store is None:
         # A worker's first heartbeats say nothing of its store, which may be empty.
@@ -123,6 +123,8 @@ def _staleness_ms(facts: Facts, replica: str, source_down: bool) -> int | None:
     if store := facts.store(replica):
         if not store.filled:
             ages.append(facts.age_ms(store.resync_since))
+        if store.failing:
+            ages.append(facts.age_ms(store.failing.since))
         # A type that cannot be read does not hold up its batches: its changes wait in the store.
         if source_down:
             ages.append(facts.age_ms(store.waiting_since))

@@ -8,7 +8,18 @@ from msgspec.structs import replace
 from pipeline.status.facts import LATE_MS, Facts
 from pipeline.status.summary import summarise
 from pipeline.status.text import render
-from schemas.control import Batching, Claim, Heartbeat, OutboxFigures, QueueLoad, Starting, Stop, StoreFigures, Trouble
+from schemas.control import (
+    Batching,
+    Claim,
+    Heartbeat,
+    OutboxFigures,
+    QueueLoad,
+    Starting,
+    Stop,
+    StoreFigures,
+    Stuck,
+    Trouble,
+)
 from topics.survey import GroupLag
 
 NOW = 1_000_000
@@ -155,3 +166,9 @@ def test_replicas_may_keep_different_columns_but_not_different_keys():
 def test_the_text_holds_no_control_characters_from_a_detail():
     text = render(report(worker(troubles=[Trouble("source_down", "\x1b[2J\nHealthy.", NOW - 600_000)])))
     assert "problem: source_down in replica a, for 10 min\n  \\x1b[2J\\nHealthy.\n" in text
+
+
+@pytest.mark.parametrize(("age_ms", "found"), [(LATE_MS - 1, []), (LATE_MS, ["source_down"])])
+def test_a_type_that_only_its_loads_find_paused_is_a_problem_and_blames_no_transaction(age_ms, found):
+    paused = Stuck(3, NOW - age_ms, "item 1", "types.item: permission denied for function price")
+    assert causes(worker(store=StoreFigures(NOW, waiting=3, waiting_since=paused.since, paused=paused))) == found

@@ -151,7 +151,10 @@ async def running(folder, partitions=3, **sections):
         clock,
         BatcherFlow(context),
     )
-    starts, outbound = StartOffsets(context, store, broker, flow, health), OutboundSender(store.pending, broker, names)
+    starts, outbound = (
+        StartOffsets(context, store, broker, flow, health),
+        OutboundSender(store, broker, names, "default"),
+    )
     applier = Applier(context, store.partitions, ApplyCycle(source, store), starts, outbound, clock, flow.queues)
     dispatchers = {
         "batcher": Dispatcher("batcher", broker, batcher.flow, Window, health, clock),

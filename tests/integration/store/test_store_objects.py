@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -138,3 +139,13 @@ def test_large_objects_among_small_ones_are_read_a_few_at_a_time(store, monkeypa
 
     assert dict(store.objects.each("item", [*names, "absent"])) == get("item", list(names))
     assert asked == [5, 5, 5, 5]
+
+
+def test_an_equal_object_is_not_written_and_any_other_is(store):
+    def applied_at(version, number):
+        write(store, LoadResult(SHAPE, ["1"], [version], [f'{{"id": "1", "name": {number}}}']))
+        return store.objects.get("item", ["1"])["1"].applied_at
+
+    steps = [(None, "1.0"), (None, "1.0"), (1, "1.0"), (1, "1.0"), (1, "1.00"), (1, '"a"'), (1, '"A"')]
+    times = [applied_at(*step) for step in steps]
+    assert [later > earlier for earlier, later in pairwise(times)] == [False, True, False, True, True, True]
