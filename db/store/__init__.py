@@ -55,10 +55,6 @@ class Store:
             )
         return identity
 
-    def flush_wal(self) -> None:
-        """For SQLite, which would otherwise do it all within some cycle's commit, and hold that up for 20 ms."""
-        self.database.read(text("PRAGMA wal_checkpoint(PASSIVE)"))
-
     def close(self) -> None:
         self.database.close()
 
