@@ -42,6 +42,14 @@ groups:
           summary: 'Changes are late: {{ $labels.cause }} {{ $labels.replica }}'
           runbook: docs/runbook.md#a-replica-is-behind
 
+      - alert: RestockObjectsFailing
+        expr: max by (job, replica) (restock_finding{cause="objects_failing"})
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Replica {{ $labels.replica }} cannot read or store some objects.
+          runbook: docs/runbook.md#an-object-is-missing-or-old
+
       - alert: RestockDeadLetters
         expr: max by (job, replica) (restock_dead_letters) > 0
         for: 5m

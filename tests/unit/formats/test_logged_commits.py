@@ -67,14 +67,14 @@ def test_an_object_waits_for_each_of_its_commits_and_holds_up_no_other(world_sto
 
 
 def test_a_commit_that_turns_visible_just_after_the_load_does_not_settle_it(world):
-    load = world.source.load
+    load = world.source.loads
 
     def load_and_commit(*arguments):
-        loaded, world.source.load, world.source.invisible = load(*arguments), load, set()
+        loaded, world.source.loads, world.source.invisible = list(load(*arguments)), load, set()
         world.source.commit("1", 1)
         return loaded
 
-    world.source.load, world.source.invisible = load_and_commit, {FIRST}
+    world.source.loads, world.source.invisible = load_and_commit, {FIRST}
     log(world, "1", FIRST)
     world.run()
     assert world.different() == set()
