@@ -76,9 +76,12 @@ class Capture:
             noted = self._notes.get(_METHOD) == _TRIGGERS
         except NotesDenied:
             warnings.append(f"Grant SELECT, INSERT and UPDATE on {NOTES}, so that a second deployment is refused.")
-        if not plan.installed and plan.has_outbox and not dialect.shows_triggers():
-            warnings.append("This user cannot see triggers, so nothing notices if they are lost. Grant it TRIGGER.")
-            return Inspection(noted, warnings=warnings)
+        # To a user without the right, MariaDB shows some triggers and not their bodies.
+        if all(part.body is None for part in plan.installed) and not dialect.shows_triggers():
+            if plan.has_outbox:
+                warnings.append("This user cannot see triggers, so nothing notices if they are lost. Grant it TRIGGER.")
+            if plan.has_outbox or not noted:
+                return Inspection(noted, warnings=warnings)
         if not (plan.installed or noted):
             return Inspection(warnings=warnings)
         warnings += plan.warnings

@@ -86,6 +86,7 @@ def test_a_user_who_cannot_see_triggers_does_not_miss_them(mysql_shop, open_shop
     shop = mysql_shop.with_invoices()
     name = shop.database.url.database
     shop.run(f"CREATE USER {name} IDENTIFIED BY 'x'", f"GRANT SELECT ON {name}.* TO {name}")
+    shop.run(f"GRANT INSERT ON invoice TO {name}")
     found = open_shop(shop.database.url.set(username=name, password="x").render_as_string(False)).inspect(
         invoice=INVOICE
     )
