@@ -66,7 +66,8 @@ class Applier:
                 outcomes.append(outcome)
             elif state is not None:
                 due_limit = read.state.due_limit(keys_per_second, now)
-                work[read] = PartitionWork(state, _decode(read, state, now), due_limit, read.state.working_since)
+                batches = _decode(read, state, now)
+                work[read] = PartitionWork(state, batches, due_limit, read.records, read.state.working_since)
 
         # 3. One load from the source, and one store transaction.
         done = self.cycle.run(list(work.values()), settings, now) if work else []
