@@ -174,7 +174,6 @@ class Lifecycle:
                 task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
                 task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
                 task("verify", scans.verify, 1, scans.verifies, idle_seconds=5),
-                task("wal", self.store.flush_wal, when=lambda: self.store.database.path and not self.health.is_idle),
                 task("store figures", self.sampler.sample_store, _BEAT),
             ]
         if (relay := self._relay) is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from db.database import Database
 from db.settings import StoreSettings
@@ -54,10 +54,6 @@ class Store:
                 "Use that name, or give this replica a store of its own."
             )
         return identity
-
-    def flush_wal(self) -> None:
-        """For SQLite, which would otherwise do it all within some cycle's commit, and hold that up for 20 ms."""
-        self.database.read(text("PRAGMA wal_checkpoint(PASSIVE)"))
 
     def close(self) -> None:
         self.database.close()
