@@ -44,7 +44,7 @@ def reads(changes: int) -> Iterator[tuple[str, list[Any]]]:
 
 @contextmanager
 def without_shortcut() -> Iterator[None]:
-    with patch.multiple(AvroShortcut, singles=lambda *_: None, many=lambda *_: None):
+    with patch.multiple(AvroShortcut, singles=lambda *_: None):
         yield
 
 

@@ -25,7 +25,6 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.6
 _ACTIVE_SECONDS = 2.0
-_LINGER_SECONDS = 0.015
 _LINGER_RECORDS = 200
 # Pausing throws away what was prefetched, so a short wait for room is made without it.
 _PAUSE_AFTER_SECONDS = 1.0
@@ -61,11 +60,17 @@ class Listener(Protocol):
     def revoked(self, partition: Partition) -> None: ...
     def read(self, cursor: Cursor, records: Sequence[Record], next_offset: int) -> None: ...
     def failed(self, error: BaseException) -> None: ...
+
+
+class Flow(Protocol):
     def room(self) -> int:
         """Most records to read now."""
 
     def got(self, count: int) -> None:
         """How many the last read returned."""
+
+    def linger_ms(self) -> float:
+        """How long to let records gather after a short read."""
 
 
 class GroupConsumer:
@@ -76,7 +81,10 @@ class GroupConsumer:
     any sign of that, and after a seek, the cursor's last record is read again, and must be the same.
     """
 
-    def __init__(self, clients: Clients, group: str, topics: list[str], marks_group: str | None = None) -> None:
+    def __init__(
+        self, clients: Clients, group: str, topics: list[str], flow: Flow, marks_group: str | None = None
+    ) -> None:
+        self._flow = flow
         self._clients = clients
         self._group = group
         self._topics = topics
@@ -191,7 +199,7 @@ class GroupConsumer:
         self._set_paused(consumer, room == 0)
         # A trickle is far cheaper when a few records are left to gather.
         if self._was_short:
-            self._closing.wait(_LINGER_SECONDS)
+            self._closing.wait(self._flow.linger_ms() / 1000)
         # consume() waits until it has them all, so it only collects what is there.
         messages = consumer.consume(room, 0) if room else []
         if not messages and (first := consumer.poll(self._poll_seconds())) is not None:
@@ -204,7 +212,7 @@ class GroupConsumer:
             return
         self._active_at = time.monotonic()
         if not all(map(Message.error, messages)):
-            self._listener.got(len(messages))
+            self._flow.got(len(messages))
         if not any(map(Message.error, messages)):
             self._hand_over(consumer, messages)
             return
@@ -224,7 +232,7 @@ class GroupConsumer:
         deadline = time.monotonic() + (0 if self._paused else _PAUSE_AFTER_SECONDS)
         while True:
             self._nudge.clear()
-            room = self._listener.room()
+            room = self._flow.room()
             if room or self._closing.is_set() or time.monotonic() >= deadline:
                 return room
             self._nudge.wait(_POLL_SECONDS)

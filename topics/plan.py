@@ -47,8 +47,8 @@ def groups(names: Catalogue, replica: str) -> list[PlannedGroup]:
     return [
         PlannedGroup(names.batcher_group, "all batchers"),
         PlannedGroup(names.marks_group, "the batchers' marks, never joined"),
-        PlannedGroup(names.applier_group(replica), "this replica's appliers"),
-        PlannedGroup(names.retrier_group(replica), "this replica's retriers"),
+        PlannedGroup(names.group("applier", replica), "this replica's appliers"),
+        PlannedGroup(names.group("retrier", replica), "this replica's retriers"),
         PlannedGroup(names.reader_group, "named by readers, never joined"),
     ]
 

@@ -61,7 +61,7 @@ class StartOffsets:
             return self.gaps.start(topic, partition, Place(end))._replace(gap=overflow)
         start = self.gaps.start(topic, partition, Place(position, [state.mark, read.last_read.get(state.topic_id)]))
         if start.gap is None:
-            group = self.context.names.applier_group(self.context.settings.replica.name)
+            group = self.context.names.group("applier", self.context.settings.replica.name)
             committed = cluster.committed(group, topic, [partition]).get(partition)
             reached = committed.offset if committed and committed.is_in(state.topic_id) else 0
             if max(reached, read.acknowledged if read.topic_id == state.topic_id else 0) > position:

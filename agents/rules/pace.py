@@ -9,10 +9,8 @@ from schemas.objects import LoadResult
 _UNSEEN_OBJECTS = 256
 _MAX_DUE_PAGE = 1000
 _GATHER_MS = 500
-
-
-def next_read_size(size: int, got: int, least: int, most: int) -> int:
-    return max(least, min(most, size + 100 if got >= size else size - 50))
+# A shared cycle that takes longer is done again, with each of its partitions alone.
+SLOW_MS = 500
 
 
 @dataclass
@@ -21,6 +19,8 @@ class LoadPace:
 
     # Its share of `load.max_keys_per_second` is spent until then.
     next_load_at: int = 0
+    # None at first, and after an outage.
+    working_since: int | None = None
     _gathering_until: int | None = None
 
     def due_limit(self, keys_per_second: float, now: int) -> int:
