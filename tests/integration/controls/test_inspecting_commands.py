@@ -125,7 +125,7 @@ def test_a_replica_that_is_gone_is_retired_and_its_neighbour_is_untouched(system
 
     stays.run("replica", "retire", "goes")
     assert replicas() == {"stays": 1}
-    assert groups() == {"batcher", "applier.stays", "retrier.stays"}
+    assert groups() == {"batcher", "batcher.marks", "applier.stays", "retrier.stays"}
     assert [one["replica"] for one in stays.json("dlq", "list", "--all-replicas")] == ["stays"]
 
 
