@@ -25,6 +25,9 @@ from agents.monitors.figures import Sampler
 from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
 from agents.monitors.topics import TopicMonitor
+from agents.reconcile.arrival import Arrivals
+from agents.reconcile.audit import Audit
+from agents.reconcile.guard import MassDeleteMonitor
 from agents.reconcile.runner import ScanRunner
 from agents.relay import Relay
 from agents.retrier import Retrier, log_rounds
@@ -127,7 +130,10 @@ class Lifecycle:
             # All that the live `apply.workers` may ask for, and some for slow cycles that were taken back.
             add_agent(app, self.dispatchers["applier"], self._applier.run, log_applied, MAX_WORKERS + 8)
             self._definitions = DefinitionMonitor(context, self.source, store, control, health)
-            self._scans = ScanRunner(context, self.source, store, cluster, health, self._owns_partition_0)
+            arrivals = Arrivals(self.source, store, cluster, self._owns_partition_0)
+            self._scans = ScanRunner(context, self.source, store, arrivals, health, self._owns_partition_0)
+            self.audit = Audit(context, self.source, store, arrivals, health, self._owns_partition_0)
+            self._mass_deletes = MassDeleteMonitor(context, self.source, store)
         if "retrier" in roles:
             retrier = Retrier(context, self.store.waiting, cluster, clock)
             group = consumer(names.retrier_group(settings.replica.name), [names.retry])
@@ -169,7 +175,7 @@ class Lifecycle:
                 task("store topics", partial(self._topics.align, self.store), 3, idle_seconds=6),
             ]
         if "applier" in context.roles:
-            applier, dispatcher = self._applier, self.dispatchers["applier"]
+            applier, dispatcher, held = self._applier, self.dispatchers["applier"], self._mass_deletes
             definitions, scans, starts = self._definitions, self._scans, self._applier.start_offsets
             tasks += [
                 task("pending work", lambda: dispatcher.wake_at(applier.find_work()), idle_seconds=1),
@@ -179,7 +185,8 @@ class Lifecycle:
                 # Each try may hold up others for a moment while it waits for a lock.
                 task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
                 task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
-                task("verify", scans.verify, 1, scans.verifies, idle_seconds=5),
+                task("audit", self.audit.run_round, when=self.audit.is_due),
+                task("mass deletes", held.check, lambda: held.seconds_between_checks, self._owns_partition_0),
                 task("store figures", self.sampler.sample_store, _BEAT),
             ]
         if (relay := self._relay) is not None:

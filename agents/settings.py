@@ -83,9 +83,11 @@ class ApplySettings(Section):
 
 class VerifySettings(Section):
     interval_ms: int = live(3_600_000, ge=0, le=_YEAR_MS)
-    """Compare the replica with the source this often, and repair it; 0 turns that off."""
+    """The audit compares each object with the source this often, and repairs it; 0 turns that off."""
     max_keys_per_second: int = live(10_000, ge=1)
-    """Most objects that this background comparison reads in a second."""
+    """Most objects that the audit reads in a second."""
+    max_delete_percent: float = live(50, ge=0, le=100)
+    """A repair that nobody announced stops before it deletes more of a type, if that is over 100 objects."""
 
 
 class BacklogSettings(Section):

@@ -1,6 +1,7 @@
 """What the control topic carries, as JSON. Readers ignore fields that they do not know."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 HEARTBEAT_INTERVAL_MS = 2_000
 # A worker that has been silent this long counts as gone.
@@ -39,6 +40,29 @@ class Batching(Struct, omit_defaults=True):
     since: int = 0
 
 
+class Drift(Struct):
+    """Objects of one type that a comparison found different, with no change on its way."""
+
+    type: str
+    count: int
+    # How many of them have been made equal since.
+    mended: int
+    found_at: int
+    # Each a kind of difference and an id.
+    examples: list[str]
+
+
+class MassDelete(Struct):
+    """A repair would delete `count` of a type's `stored` objects, and was stopped."""
+
+    type: str
+    count: int
+    stored: int
+    since: int
+    # The type's key has changed, so the source's rows replace objects.
+    new_key: bool = False
+
+
 class StoreFigures(Struct, omit_defaults=True):
     at: int
     waiting: int = 0
@@ -52,6 +76,13 @@ class StoreFigures(Struct, omit_defaults=True):
     # What is being compared with the source, and why.
     resync: str | None = None
     resync_since: int | None = None
+    # Of each, the largest few, and the number of types in all.
+    drifts: list[Drift] = []
+    drift_types: int = 0
+    mass_deletes: list[MassDelete] = []
+    mass_delete_types: int = 0
+    # When each type was last proved equal to the source. A heartbeat carries it in a shorter form.
+    proved_at: dict[str, int | None] = {}
 
 
 class OutboxFigures(Struct):
@@ -82,6 +113,21 @@ class Heartbeat(Struct):
     unreadable_records: int | None = None
     store: StoreFigures | None = None
     outbox: OutboxFigures | None = None
+    # `store.proved_at` without the names: in the order of `definitions`, and counted back from `at`.
+    proof_ages_ms: list[int | None] = []
+
+    def carry(self, store: StoreFigures | None) -> None:
+        if store is not None:
+            times = map(store.proved_at.get, self.definitions)
+            self.proof_ages_ms = [None if proved_at is None else self.at - proved_at for proved_at in times]
+            self.store = replace(store, proved_at={})
+
+    def carried(self) -> StoreFigures | None:
+        if self.store is None:
+            return None
+        ages = dict(zip(self.definitions, self.proof_ages_ms, strict=False))
+        proved_at = {name: None if (age := ages.get(name)) is None else self.at - age for name in self.types}
+        return replace(self.store, proved_at=proved_at)
 
     @property
     def holds(self) -> dict[str, str]:

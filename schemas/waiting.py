@@ -16,6 +16,10 @@ ReasonCode = Literal["", "not_shown", "paused", "failed"]
 """Why a change waits: no load yet, the source does not show it, its type is paused, or its object failed."""
 
 
+ScanCause = Literal["", "announced", "new_key"]
+"""What lets a scan delete most of a type: a resync or new settings, or a new key under which the rows still exist."""
+
+
 class ExpectedChange(Struct, frozen=True, gc=False):
     """What we expect a load of one object to show."""
 
@@ -63,6 +67,7 @@ class Scan(Struct, frozen=True):
     due_at: int
     # A second scan is for the transactions that were open during the first.
     code: Literal["", "second"] = ""
+    cause: ScanCause = ""
 
 
 class Refresh(Struct, frozen=True, gc=False):

@@ -148,7 +148,8 @@ class DefinitionMonitor:
             added, dropped = shape.fields.keys() - held.shape.fields, held.shape.fields.keys() - shape.fields
             reason = f"its definition has changed (added: {sorted(added)}, dropped: {sorted(dropped)})"
             log.info("A type is refilled", type=name, reason=reason)
-        definitions.adopt(shape, held, repair(name, reason, now_ms(), self.context.settings.retry_policy), settings)
+        orders = repair(name, reason, now_ms(), self.context.settings.retry_policy, cause=held.refill_cause(shape))
+        definitions.adopt(shape, held, orders, settings)
         self._sentinels[name] = None
         self.has_work = True
 

@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from heapq import nlargest
 from threading import Lock
 
 from db.database import Database
 from db.outbox import Outbox
 from db.store import Store
+from db.store.comparisons import Verdict
 from db.store.replica import Identity
 from schemas.clock import now_ms
 from schemas.control import Heartbeat, OutboxFigures, StoreFigures, Trouble
@@ -17,6 +19,8 @@ from schemas.errors import BadData, Outage
 # Counting a million waiting changes is slow, and may take only this share of the time.
 _COUNTING_SHARE = 0.05
 _HANGING_MS = 5_000
+# In one finding, so that a heartbeat stays small however many types are wrong.
+_TYPES_NAMED = 10
 
 
 @dataclass
@@ -65,7 +69,8 @@ class Sampler:
             del self._asked_at[part]
 
     def contribute(self, heartbeat: Heartbeat) -> None:
-        heartbeat.store, heartbeat.outbox = self.store_figures, self.outbox_figures
+        heartbeat.carry(self.store_figures)
+        heartbeat.outbox = self.outbox_figures
         heartbeat.troubles = [*heartbeat.troubles, *self.hanging()]
 
 
@@ -79,9 +84,9 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
         waiting_since=min(filter(None, (looking.oldest_since, parked.oldest_since)), default=None),
         dead=dead.count,
         dead_since=dead.oldest_since,
-        drift=identity.drift,
         filled=identity.filled,
     )
+    _add_comparisons(figures, store, identity)
     if scans := store.pending.due_scans(now):
         figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"
         figures.resync_since = min(scan.due_at for scan in scans)
@@ -89,6 +94,17 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
         # The comparison is over, but what it found is still being refreshed.
         figures.resync, figures.resync_since = before.resync, before.resync_since
     return figures
+
+
+def _add_comparisons(figures: StoreFigures, store: Store, identity: Identity) -> None:
+    known, names = store.comparisons.verdicts(), sorted(store.partitions.fingerprints())
+    verdicts = {name: known.get(name) or Verdict() for name in names}
+    drifts, held = [one.drift for one in verdicts.values() if one.drift], store.comparisons.mass_deletes(names).values()
+    figures.proved_at = {name: one.proved_at for name, one in verdicts.items()}
+    figures.drift = sum(one.count for one in drifts) if known else identity.drift
+    figures.drifts = nlargest(_TYPES_NAMED, drifts, key=lambda one: (one.count - one.mended, one.count))
+    figures.mass_deletes = nlargest(_TYPES_NAMED, held, key=lambda one: one.count)
+    figures.drift_types, figures.mass_delete_types = len(drifts), len(held)
 
 
 def read_outbox(source: Database) -> OutboxFigures | None:

@@ -52,6 +52,11 @@ class Barrier:
         pending, began = self._store.pending, now_ms()
         while scans := [due for due in pending.due_scans(began) if only is None or due.type in types]:
             yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
+        if only is None and self._store.comparisons.mass_deletes(types):
+            while held := self._store.comparisons.mass_deletes(types):
+                yield f"a repair would delete too much of {min(held)} (mass_delete); `restock status` says what to do"
+            # For the repair that now goes on.
+            yield from self.settled(types)
         yield from self.refreshed()
         for keys in [None] if only is None else only:
             while one := self._store.waiting.unsettled_before(self._ends, keys):

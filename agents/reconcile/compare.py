@@ -39,6 +39,12 @@ class Compared(Struct, array_like=True):
     read: int = 0
     # Where a comparison that is interrupted after this page can go on.
     cursor: str | None = None
+    # In a page of the store's objects, those that the source has too.
+    present: list[str] = []
+
+    @property
+    def extras(self) -> list[str]:
+        return [one.id for one in self.differences if one.kind == "extra"]
 
 
 class Reconciler:
@@ -57,22 +63,30 @@ class Reconciler:
             if (cursor := page.cursor) is None:
                 return
 
-    def compare(self, type_name: str, cursor: str | None = None) -> Iterator[Compared]:
+    def compare(self, type_name: str) -> Iterator[Compared]:
         """Differences as they appear now, which includes objects whose change is on its way."""
-        for page in self.scan(type_name, cursor):
-            count = len(page.loaded.ids) + len(page.loaded.failed)
-            yield Compared(type_name, count, self._differences(page.loaded), count, page.cursor)
+        yield from map(self.compare_page, self.scan(type_name))
         yield from self.extras(type_name)
 
-    def extras(self, type_name: str) -> Iterator[Compared]:
-        """Objects that only the store has."""
-        after = None
-        while ids := self._store.objects.ids(type_name, after, self._page_objects):
-            present = self._source.present(type_name, ids)
-            extra = self._store.objects.get(type_name, [object_id for object_id in ids if object_id not in present])
-            differences = [Difference(object_id, "extra", hash(stored)) for object_id, stored in extra.items()]
-            yield Compared(type_name, 0, differences, len(ids))
-            after = ids[-1]
+    def compare_page(self, page: Page) -> Compared:
+        count = len(page.loaded.ids) + len(page.loaded.failed)
+        return Compared(page.loaded.shape.type, count, self._differences(page.loaded), count, page.cursor)
+
+    def extras(self, type_name: str, after: str | None = None) -> Iterator[Compared]:
+        """Objects that only the store has. The last page has no cursor."""
+        while True:
+            ids = self._store.objects.ids(type_name, after, self._page_objects)
+            page = self.extras_among(type_name, ids)
+            page.cursor = after = ids[-1] if len(ids) == self._page_objects else None
+            yield page
+            if after is None:
+                return
+
+    def extras_among(self, type_name: str, ids: list[str]) -> Compared:
+        present = self._source.present(type_name, ids) if ids else set()
+        extra = self._store.objects.get(type_name, [object_id for object_id in ids if object_id not in present])
+        differences = [Difference(object_id, "extra", hash(stored)) for object_id, stored in extra.items()]
+        return Compared(type_name, 0, differences, len(ids), present=list(present))
 
     def unchanged(self, earlier: Compared) -> Compared:
         """Those differences that are still exactly as they were."""

@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
-from agents.reconcile.compare import Compared, Reconciler
+from agents.reconcile.compare import Compared
+from schemas.control import Drift
 from schemas.errors import Outage
 
 # Time for an application that announces after its commit to do so.
 ANNOUNCE_GRACE_SECONDS = 1.0
+# Examples travel in heartbeats.
+_EXAMPLES = 3
+_EXAMPLE_CHARS = 64
 
 
 class DifferenceSpool:
@@ -54,7 +59,7 @@ def _spooling() -> Iterator[None]:
 
 
 def find_drift(
-    reconciler: Reconciler, pages: Iterable[Compared], let_changes_arrive: Callable[[], bool]
+    recheck: Callable[[Compared], Compared], pages: Iterable[Compared], let_changes_arrive: Callable[[], bool]
 ) -> Iterator[Compared]:
     """Yields progress, then drift: the differences that no change on its way can explain.
 
@@ -63,14 +68,21 @@ def find_drift(
     with DifferenceSpool() as suspects:
         for page in pages:
             suspects.add(page)
-            yield Compared(page.type, page.checked, [])
+            yield replace(page, differences=[])
         if not (suspects.count and let_changes_arrive()):
             yield from suspects
             return
-        with DifferenceSpool(map(reconciler.recheck, suspects)) as remaining:
+        with DifferenceSpool(map(recheck, suspects)) as remaining:
             # On a busy type, a row can go and come back just as it was between two loads.
             if 0 < remaining.count < suspects.count:
                 let_changes_arrive()
-                yield from map(reconciler.recheck, remaining)
+                yield from map(recheck, remaining)
             else:
                 yield from remaining
+
+
+def add_drift(drift: Drift | None, page: Compared, now: int) -> Drift:
+    drift = drift or Drift(page.type, 0, 0, now, [])
+    examples = [f"{one.kind} {one.id[:_EXAMPLE_CHARS]}" for one in page.differences[:_EXAMPLES]]
+    count = drift.count + len(page.differences)
+    return replace(drift, count=count, found_at=now, examples=(drift.examples + examples)[:_EXAMPLES])

@@ -1,30 +1,29 @@
-"""Runs the reconciler in the worker that owns partition 0: the first fill, repairs, and the background verify."""
+"""Runs the reconciler in the worker that owns partition 0: the first fill, and the repairs that were ordered."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice
 
 import structlog
 
 from agents.apply.cycle import require_shape
-from agents.reconcile.barrier import Barrier
-from agents.reconcile.compare import PAGE_OBJECTS, Compared, Reconciler
-from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, find_drift
+from agents.reconcile.arrival import Arrivals
+from agents.reconcile.compare import Reconciler
+from agents.reconcile.drift import DifferenceSpool
+from agents.reconcile.guard import DeletionGuard, add_page, log_held
 from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS
 from agents.runtime.context import Context
 from agents.runtime.health import Health, ScanProgress
-from db.outbox import Outbox
 from db.source import Source
 from db.store import Store
+from db.store.comparisons import AuditPass, ExtrasCount, Verdict
 from db.store.pending import DueScan
 from db.store.replica import Identity
 from schemas.clock import now_ms
-from schemas.errors import Cancelled, Outage, TypeOutage
+from schemas.errors import Cancelled, TypeOutage
 from schemas.objects import Page
-from topics.cluster import Cluster
 
 log = structlog.get_logger()
 
@@ -38,7 +37,7 @@ class ScanRunner:
     context: Context
     source: Source
     store: Store
-    cluster: Cluster
+    arrivals: Arrivals
     health: Health
     # Whether this worker owns partition 0, and is not stopping.
     is_ours: Callable[[], bool]
@@ -49,8 +48,9 @@ class ScanRunner:
     def _reconciler(self) -> Reconciler:
         return Reconciler(self.source, self.store)
 
-    def verifies(self) -> bool:
-        return self.is_ours() and self.context.settings.verify.interval_ms > 0
+    @property
+    def _guard(self) -> DeletionGuard:
+        return DeletionGuard(self.source, self.store, self.context.settings.verify.max_delete_percent)
 
     def _stop_unless_ours(self) -> None:
         if not self.is_ours():
@@ -95,10 +95,7 @@ class ScanRunner:
             progress.total = self.source.count(due.type)
         self._noted_at = time.monotonic()
         try:
-            if identity.filled:
-                self._repair(due, identity, progress)
-            else:
-                self._fill(due, identity, progress)
+            self._scan(due, identity, progress)
         except TypeOutage as outage:
             self._paused_until[due.type] = time.monotonic() + PAUSED_TYPE_INTERVAL_MS / 1000
             self.health.report(f"scan {due.type}", "source_down", str(outage))
@@ -108,39 +105,76 @@ class ScanRunner:
             self._paused_until.pop(name, None)
             self.health.clear(f"scan {name}")
 
-    def _fill(self, due: DueScan, identity: Identity, progress: ScanProgress) -> None:
-        """No cycle runs yet, so pages are written directly, under the fences of all partitions."""
+    def _scan(self, due: DueScan, identity: Identity, progress: ScanProgress) -> None:
+        began_at = now_ms()
+        # 1. Count what would be deleted, before the objects that this scan adds make that share look smaller.
+        #    A fill has extras too, if an earlier try wrote rows whose deletes have since been lost with the log.
+        with DifferenceSpool() as extras:
+            count = self._count_extras(due.type, identity, extras)
+            if held := self._guard.decide(due.type, count):
+                log_held(held)
+            # 2. Add and update.
+            left = self._repair(due, identity, progress) if identity.filled else self._fill(due, identity, progress)
+            # 3. Delete.
+            for page in () if held else extras:
+                self._stop_unless_ours()
+                self._reconciler.hand_over(due.type, page.extras, identity.partitions)
+        if due.resume_at is None:
+            # A type that was empty is all new from the source, so the audit has an interval until it is due.
+            fresh = not count.stored
+            equal = not (left or count.extras) or (fresh and identity.filled)
+            verdict = Verdict(began_at if equal else None, progress.done)
+            self.store.comparisons.record(
+                {due.type: verdict}, {due.type: AuditPass(now_ms())} if fresh and identity.filled else None
+            )
+        # A later order may be for a newer shape or state than the pages before `resume_at` had.
+        whole = identity.filled and due.resume_at is None
+        self.store.pending.finish_scan(due.serials if whole else due.serials[:1])
+        if identity.filled:
+            refreshed = left + (0 if held else count.extras)
+            log.info("Compared", type=due.type, checked=progress.done, refreshed=refreshed)
+        else:
+            log.info("Filled", type=due.type, objects=progress.done)
+
+    def _count_extras(self, type_name: str, identity: Identity, extras: DifferenceSpool) -> ExtrasCount:
+        count = ExtrasCount()
+        for page in self._reconciler.extras(type_name):
+            self._stop_unless_ours()
+            add_page(count, page)
+            extras.add(page)
+        if identity.filled and self._guard.objection(type_name, count):
+            # Deletes that were announced, or a resync, may be on their way.
+            self.arrivals.await_changes()
+            count.extras = sum(len(self._reconciler.recheck(page).differences) for page in extras)
+        return count
+
+    def _fill(self, due: DueScan, identity: Identity, progress: ScanProgress) -> int:
+        """No cycle runs yet, so pages are written directly, under all fences. Returns how many could not be."""
         fences = self.store.partitions.fences()
         fingerprints = self.store.partitions.fingerprints()
-        began_empty = not self.store.objects.ids(due.type, None, 1)
+        left = 0
         # A page that was read early is safe to write: had anyone else written since, the fences would have moved.
         for page in _read_ahead(self._reconciler.scan(due.type, due.resume_at)):
             self._stop_unless_ours()
             require_shape(page.loaded, fingerprints)
             fences, refused = self.store.partitions.write_apart(fences, page.loaded)
             self._reconciler.hand_over(due.type, [*refused, *page.loaded.failed], identity.partitions)
+            left += len(refused) + len(page.loaded.failed)
             progress.done += len(page.loaded.ids)
             self._note_progress(due, page.cursor)
-        # An earlier pass may have written rows whose deletes have since been lost with the log.
-        for extras in () if began_empty else self._reconciler.extras(due.type):
-            self._stop_unless_ours()
-            self._reconciler.hand_over(due.type, [one.id for one in extras.differences], identity.partitions)
-        # A later order may be for a newer shape than the pages before `resume_at` had.
-        self.store.pending.finish_scan(due.serials[:1])
-        log.info("Filled", type=due.type, objects=progress.done)
+        return left
 
-    def _repair(self, due: DueScan, identity: Identity, progress: ScanProgress) -> None:
+    def _repair(self, due: DueScan, identity: Identity, progress: ScanProgress) -> int:
+        """Returns the number of objects handed to their owners."""
         log.info("Comparing with the source", type=due.type, reason=due.reason)
-        differences = 0
-        for page in self._reconciler.compare(due.type, due.resume_at):
+        differences, reconciler = 0, self._reconciler
+        for page in map(reconciler.compare_page, reconciler.scan(due.type, due.resume_at)):
             self._stop_unless_ours()
-            self._reconciler.hand_over(due.type, [one.id for one in page.differences], identity.partitions)
+            reconciler.hand_over(due.type, [one.id for one in page.differences], identity.partitions)
             progress.done += page.checked
             differences += len(page.differences)
             self._note_progress(due, page.cursor)
-        # The pages before `resume_at` may be older than the other orders.
-        self.store.pending.finish_scan(due.serials if due.resume_at is None else due.serials[:1])
-        log.info("Compared", type=due.type, checked=progress.done, refreshed=differences)
+        return differences
 
     def _note_progress(self, due: DueScan, cursor: str | None) -> None:
         """So that a large type gets done, however often its scan is interrupted."""
@@ -148,46 +182,6 @@ class ScanRunner:
             self.store.pending.note_progress(due.serials[0], cursor)
             self._noted_at = time.monotonic()
         self.health.note_recovery()
-
-    def verify(self) -> None:
-        settings, identity = self.context.settings, self.store.replica.identity()
-        if not identity or not identity.filled or now_ms() < identity.verified_at + settings.verify.interval_ms:
-            return
-        reconciler = Reconciler(self.source, self.store, min(PAGE_OBJECTS, settings.verify.max_keys_per_second))
-        pages = chain.from_iterable(self._slowly(reconciler, name) for name in settings.held_types)
-        checked = drift = 0
-        for page in find_drift(reconciler, pages, self._let_changes_arrive):
-            reconciler.hand_over(page.type, [one.id for one in page.differences], identity.partitions)
-            checked, drift = checked + page.checked, drift + len(page.differences)
-        self.store.replica.mark_verified(now_ms(), drift)
-        if drift:
-            log.warning("The background verify found drift and repairs it", checked=checked, drift=drift)
-        else:
-            log.info("The background verify found no drift", checked=checked)
-
-    def _slowly(self, reconciler: Reconciler, type_name: str) -> Iterable[Compared]:
-        try:
-            for page in reconciler.compare(type_name):
-                yield page
-                self.health.note_recovery()
-                self._pause(page.read / self.context.settings.verify.max_keys_per_second)
-        except TypeOutage as outage:
-            log.warning("The background verify skips a type", reason=str(outage))
-
-    def _let_changes_arrive(self) -> bool:
-        self._pause(ANNOUNCE_GRACE_SECONDS)
-        waits = Barrier(self.cluster, self.store, Outbox(self.source.database)).loaded_once()
-        # With Kafka, the batcher or the relay gone this would never end, and repairs matter most then.
-        with suppress(Outage):
-            for _ in islice(waits, 300):
-                self._pause(0.2)
-        return True
-
-    def _pause(self, seconds: float) -> None:
-        time.sleep(seconds)
-        self._stop_unless_ours()
-        if not self.context.settings.verify.interval_ms:
-            raise Cancelled("the background verify was turned off")
 
 
 def _read_ahead(pages: Iterator[Page]) -> Iterator[Page]:

@@ -7,7 +7,7 @@ from itertools import repeat
 from msgspec import Struct
 
 from agents.rules.letters import closing, object_letter, opening, retry_records
-from agents.rules.retry import RetryPolicy, after_load, arrive, repair
+from agents.rules.retry import RetryPolicy, after_load, arrive, repair, resync
 from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from schemas.messages import BatchMessage, Group, Origin
 from schemas.waiting import Checkpoint, ExpectedChange, Key, Refresh, Scan, Waiting
@@ -113,7 +113,8 @@ class Plan:
             if delay_ms is None:
                 continue
             if group.op == "resync":
-                self._order(group.type, "a resync was announced", group.committed and not self._policy.may_lag)
+                committed = group.committed and not self._policy.may_lag
+                self._scans += resync(group.type, self._now, self._policy.retry_policy, committed)
             elif batch.partitions != partitions:
                 # Its objects belong to other partitions now, and our fence would not protect them.
                 self._order(group.type, "a batch was placed by another partition count")
@@ -223,8 +224,8 @@ class Plan:
                 policy=policy.retry_policy,
             )
 
-    def _order(self, type_name: str, reason: str, committed: bool = False) -> None:
-        self._scans += repair(type_name, reason, self._now, self._policy.retry_policy, committed)
+    def _order(self, type_name: str, reason: str) -> None:
+        self._scans += repair(type_name, reason, self._now, self._policy.retry_policy)
 
 
 def _not_done(

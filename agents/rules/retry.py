@@ -7,7 +7,7 @@ from agents.rules.merge import merge
 from agents.rules.settle import LoadSummary, is_shown, why_not_shown
 from schemas.limits import shorten
 from schemas.messages import Origin
-from schemas.waiting import ExpectedChange, Scan, Waiting
+from schemas.waiting import ExpectedChange, Scan, ScanCause, Waiting
 
 # If a retry record is lost, the applier starts the round itself, this much later.
 RETRY_GRACE_MS = 30_000
@@ -84,14 +84,24 @@ def after_load(one: Waiting, summary: LoadSummary, now: int, policy: RetryPolicy
     return replace(one, state="looking", looks=one.looks + 1, due_at=now + policy.load_interval_ms)
 
 
-def repair(type_name: str, reason: str, now: int, policy: RetryPolicy, committed: bool = False) -> list[Scan]:
+def repair(
+    type_name: str, reason: str, now: int, policy: RetryPolicy, committed: bool = False, cause: ScanCause = ""
+) -> list[Scan]:
     """Scan now, and again once any transaction that is open now has had all its time."""
+    first = Scan(type_name, reason, now, cause=cause)
     if committed:
-        return [Scan(type_name, reason, now)]
+        return [first]
     # Rounded up, so that a burst of orders shares one second scan.
     step = policy.round_interval_ms
     later = -(-(now + policy.total_ms) // step) * step
-    return [Scan(type_name, reason, now), Scan(type_name, f"second scan after: {reason}", later, "second")]
+    return [first, Scan(type_name, f"second scan after: {reason}", later, "second")]
+
+
+def resync(type_name: str, now: int, policy: RetryPolicy, committed: bool) -> list[Scan]:
+    """One that was announced before its commit may show only in the second scan, so that is announced too."""
+    return [
+        replace(scan, cause="announced") for scan in repair(type_name, "a resync was announced", now, policy, committed)
+    ]
 
 
 def _end_round(one: Waiting, now: int, policy: RetryPolicy) -> Waiting:

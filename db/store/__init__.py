@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from db.database import Database
 from db.settings import StoreSettings
+from db.store.comparisons import Comparisons
 from db.store.definitions import Definitions
 from db.store.migrate import FORMATS, migrate, stored_format
 from db.store.notes import Notes
@@ -30,6 +31,7 @@ class Store:
         self.pending = PendingWork(self.database)
         self.replica = StoreIdentity(self.database)
         self.notes = Notes(self.database)
+        self.comparisons = Comparisons(self.database)
         self.definitions = Definitions(self.database)
         self.views = Views(self.database, settings)
         self.erasure = Erasure(self.database)

@@ -13,7 +13,7 @@ from db.database import Database
 from db.store.bulk import chunks
 from db.store.tables import outbound, refreshes, scans
 from schemas.messages import Outbound
-from schemas.waiting import Key, Refresh, Scan
+from schemas.waiting import Key, Refresh, Scan, ScanCause
 
 
 class DueScan(Struct):
@@ -24,6 +24,7 @@ class DueScan(Struct):
     due_at: int
     resume_at: str | None
     serials: list[int]
+    causes: set[ScanCause]
 
 
 def add_refreshes(connection: Connection, orders: Sequence[Refresh]) -> None:
@@ -73,9 +74,10 @@ class PendingWork:
         if not with_second:
             query = query.where(scans.c.code != "second")
         with self._database.connect() as connection:
-            for seq, type_name, reason, due_at, resume_at, _ in connection.execute(query):
-                due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
+            for seq, type_name, reason, due_at, resume_at, _, cause in connection.execute(query):
+                due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, [], set()))
                 due.serials.append(seq)
+                due.causes.add(cause)
         return list(by_type.values())
 
     def note_progress(self, serial: int, resume_at: str) -> None:

@@ -29,8 +29,9 @@ class Identity(Struct):
     # The id of each cache-message topic.
     input_topics: dict[str, str]
     filled: bool
+    # When all types were last filled or compared together. The audit's first pass of each starts there.
     verified_at: int
-    # Objects that the last background comparison found different.
+    # Objects that such a comparison found different. It counts until the audit has a verdict on any type.
     drift: int
 
     def follows(self, topic_id: str, partitions: int, input_topics: Mapping[str, str]) -> bool:
@@ -89,11 +90,7 @@ class StoreIdentity:
 
     def mark_filled(self) -> None:
         with self._database.transaction() as connection:
-            connection.execute(update(replica).values(filled=True))
-
-    def mark_verified(self, now: int, drift: int) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(update(replica).values(verified_at=now, drift=drift))
+            connection.execute(update(replica).values(filled=True, verified_at=now_ms()))
 
     def beat(self, worker_id: str, beat: int, now: int) -> None:
         """A worker notes each beat here before it says so in Kafka, which proves which store it writes to."""

@@ -120,6 +120,7 @@ scans = Table(
     # How far the scan has come.
     Column("resume_at", LongText),
     Column("code", Exact(16), nullable=False, server_default=""),
+    Column("cause", Exact(16), nullable=False, server_default=""),
     sqlite_autoincrement=True,
 )
 

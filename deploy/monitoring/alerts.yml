@@ -54,7 +54,14 @@ groups:
         expr: max by (job, replica) (restock_drift_objects) > 0
         labels: {severity: warning}
         annotations:
-          summary: The last verify repaired {{ $value }} objects in replica {{ $labels.replica }}.
+          summary: '{{ $value }} objects of replica {{ $labels.replica }} changed with no announcement.'
+          runbook: docs/runbook.md#an-object-is-missing-or-old
+
+      - alert: RestockMassDelete
+        expr: max by (job, replica) (restock_finding{cause="mass_delete"})
+        labels: {severity: critical}
+        annotations:
+          summary: The source no longer shows most of a type that replica {{ $labels.replica }} holds.
           runbook: docs/runbook.md#an-object-is-missing-or-old
 
       - alert: RestockLongResync

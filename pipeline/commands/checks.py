@@ -7,6 +7,7 @@ import typer
 from pipeline import operations
 from pipeline.commands import ConfigOption, JsonOption, not_so, open_connections
 from pipeline.process.terminal import print_json, printable
+from schemas.errors import Refused
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 
@@ -26,6 +27,9 @@ def wait(
 
 def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Mend what differs, and exit 0 if that worked.")] = False,
+    allow_deletes: Annotated[
+        bool, typer.Option("--allow-deletes", help="Let --repair delete more than verify.max_delete_percent of a type.")
+    ] = False,
     type_names: Annotated[
         list[str] | None, typer.Option("--type", metavar="TYPE", help="Only this type; may be repeated.")
     ] = None,
@@ -33,7 +37,9 @@ def verify(
     config: ConfigOption = None,
 ) -> None:
     """Compare this replica with the source. Objects whose change is on its way are not drift."""
-    report = operations.verify.Verification(open_connections(config), type_names).run(repair)
+    if allow_deletes and not repair:
+        raise Refused("--allow-deletes is for a repair. Add --repair.")
+    report = operations.verify.Verification(open_connections(config), type_names).run(repair, allow_deletes)
     if as_json:
         print_json(report)
     else:
@@ -44,6 +50,15 @@ def verify(
             print(f"Repaired {report.repaired}.")
         if report.caveat:
             print(printable(f"Changes may still be on their way: {report.caveat}"))
+        if report.not_recorded:
+            print(printable(f"`restock status` will not know of this comparison: {report.not_recorded}"))
+    if report.mass_deletes:
+        counts = ", ".join(f"{one.count} of {one.stored} in {one.type}" for one in report.mass_deletes)
+        raise not_so(
+            f"The source no longer shows {counts}. That is past verify.max_delete_percent, so they are kept "
+            "(mass_delete). Check source.url, and what its user may see. "
+            "If they are meant to go, run `restock verify --repair --allow-deletes`."
+        )
     if left := report.missing + report.stale + report.extra - report.repaired:
         remedy = "`restock explain TYPE ID` says why" if repair else "`restock verify --repair` mends them"
         raise not_so(f"Objects that differ: {left}. {remedy}.")

@@ -43,7 +43,18 @@ class Metric(Enum):
     )
     DRIFT = (
         *("restock_drift_objects", "gauge", "replica"),
-        "Objects that the last background verify repaired. Above 0, some writer does not announce its changes.",
+        "Objects found different, in types not proved equal since. Above 0, some writer does not announce its changes.",
+    )
+    DRIFT_FOUND = "restock_drift_found_total", "counter", "replica", "Objects that this worker's audit found different."
+    AUDITED = (
+        "restock_audit_keys_total",
+        "counter",
+        "replica",
+        "Keys that this worker's audit has read.",
+    )
+    PROOF_AGE = (
+        *("restock_proof_age_seconds", "gauge", "replica"),
+        "Time since a type was last proved equal, for the oldest. Past two `verify.interval_ms`, the audit is behind.",
     )
     STALENESS = (
         *("restock_replica_staleness_seconds", "gauge", "replica"),

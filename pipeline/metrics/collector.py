@@ -59,12 +59,16 @@ class WorkerCollector(Collector):
             yield from ((Metric.CHANGES, (op, *replica), count) for op, count in meters.changes.items())
             yield Metric.LOADS, replica, meters.loads
             yield Metric.GIVEN_UP, replica, meters.given_up
+            yield Metric.DRIFT_FOUND, replica, self._lifecycle.audit.drift_found
+            yield Metric.AUDITED, replica, self._lifecycle.audit.keys_read
             staleness = self._reporter.staleness_seconds()
             yield Metric.STALENESS, replica, math.nan if staleness is None else staleness
         if store := self._lifecycle.sampler.store_figures:
             yield Metric.WAITING, replica, store.waiting
             yield Metric.DEAD_LETTERS, replica, store.dead
             yield Metric.DRIFT, replica, store.drift
+            if proved_at := min(filter(None, store.proved_at.values()), default=None):
+                yield Metric.PROOF_AGE, replica, (store.at - proved_at) / 1000
 
     def _of_report(self) -> Iterator[Sample]:
         if report := self._reporter.last:

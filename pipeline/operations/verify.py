@@ -10,12 +10,14 @@ from msgspec import Struct
 from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.reconcile.barrier import Barrier
 from agents.reconcile.compare import Reconciler
-from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, DifferenceSpool, find_drift
+from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS, DifferenceSpool, add_drift, find_drift
+from agents.reconcile.guard import FEW_OBJECTS, DeletionGuard, add_page
+from db.store.comparisons import ExtrasCount, Verdict
 from pipeline.operations.connections import Connections
 from pipeline.process.progress import Bar
 from schemas.clock import now_ms
-from schemas.control import SILENCE_MS
-from schemas.errors import Conflict, Outage, Refused
+from schemas.control import SILENCE_MS, MassDelete
+from schemas.errors import BadData, Conflict, Outage, Refused
 
 _EXAMPLES = 20
 _CATCH_UP_SECONDS = 60.0
@@ -36,6 +38,10 @@ class VerifyReport(Struct):
     examples: list[Example] = []
     # Why changes on their way could not be waited for, if that is so.
     caveat: str | None = None
+    # The types whose extras are too many to delete without --allow-deletes.
+    mass_deletes: list[MassDelete] = []
+    # Why `status` will not know of this comparison, if that is so.
+    not_recorded: str | None = None
 
 
 class Verification:
@@ -55,23 +61,87 @@ class Verification:
                 )
         self._reconciler = Reconciler(connections.source, connections.store)
         self._report = VerifyReport()
+        self._counts = {name: ExtrasCount() for name in self._type_names}
+        self._verdicts = {name: Verdict() for name in self._type_names}
+        self._differing: set[str] = set()
 
-    def run(self, repair: bool) -> VerifyReport:
+    def run(self, repair: bool, allow_deletes: bool = False) -> VerifyReport:
+        began_at = now_ms()
+        with Bar() as bar, DifferenceSpool() as found, DifferenceSpool() as drift:
+            self._compare(found, bar)
+            # Asked before the repair, whose own refreshes would look like changes on their way.
+            explained = self._explained_types() if found.count else set()
+            held = {} if allow_deletes else self._objections()
+            for page in found:
+                if repair and page.type in held:
+                    page.differences = [one for one in page.differences if one.kind != "extra"]
+                drift.add(page)
+                if page.differences and page.type not in explained:
+                    verdict = self._verdicts[page.type]
+                    verdict.drift = add_drift(verdict.drift, page, now_ms())
+            if repair and drift.count:
+                self._repair(drift, bar)
+        self._report.mass_deletes = list(held.values())
+        for name in self._verdicts.keys() - self._differing:
+            self._verdicts[name].proved_at = began_at
+        self._record(
+            settled=[name for name in self._type_names if name not in held and (repair or name not in self._differing)]
+        )
+        return self._report
+
+    def _compare(self, found: DifferenceSpool, bar: Bar) -> None:
         report, kinds = self._report, Counter[str]()
         total = sum(map(self._connections.source.count, self._type_names))
         pages = chain.from_iterable(map(self._reconciler.compare, self._type_names))
-        with Bar() as bar, DifferenceSpool() as drift:
-            for page in find_drift(self._reconciler, pages, self._let_changes_arrive):
-                drift.add(page)
-                report.checked += page.checked
-                kinds.update(one.kind for one in page.differences)
-                room = _EXAMPLES - len(report.examples)
-                report.examples += [Example(one.kind, page.type, one.id) for one in page.differences[:room]]
-                bar.show(f"Comparing {page.type}", report.checked, total)
-            report.missing, report.stale, report.extra = kinds["missing"], kinds["stale"], kinds["extra"]
-            if repair and drift.count:
-                self._repair(drift, bar)
-        return report
+        for page in find_drift(self._reconciler.recheck, pages, self._let_changes_arrive):
+            found.add(page)
+            add_page(self._counts[page.type], page)
+            verdict = self._verdicts[page.type]
+            verdict.objects = (verdict.objects or 0) + page.checked
+            if page.differences:
+                self._differing.add(page.type)
+            report.checked += page.checked
+            kinds.update(one.kind for one in page.differences)
+            room = _EXAMPLES - len(report.examples)
+            report.examples += [Example(one.kind, page.type, one.id) for one in page.differences[:room]]
+            bar.show(f"Comparing {page.type}", report.checked, total)
+        report.missing, report.stale, report.extra = kinds["missing"], kinds["stale"], kinds["extra"]
+
+    def _objections(self) -> dict[str, MassDelete]:
+        connections, settings = self._connections, self._connections.settings
+        if not (counts := {name: count for name, count in self._counts.items() if count.extras > FEW_OBJECTS}):
+            return {}
+        if self._may_reach_kafka():
+            with suppress(Outage):
+                settings = connections.config.with_usable_live(connections.control.settings())
+        guard = DeletionGuard(connections.source, self._store, settings.verify.max_delete_percent)
+        return {name: held for name, count in counts.items() if (held := guard.objection(name, count))}
+
+    def _explained_types(self) -> set[str]:
+        """Those whose differences a fill, a repair or changes on their way may explain. They are not drift."""
+        connections = self._connections
+        if self._store.replica.has_workers():
+            if self._report.caveat:
+                return set(self._type_names)
+        elif self._may_reach_kafka():
+            with suppress(Outage):
+                if next(Barrier(connections.cluster, self._store, connections.outbox).loaded_once(), None):
+                    return set(self._type_names)
+        return {name for name in self._differing if self._store.definitions.is_refilling(name, now_ms())}
+
+    def _may_reach_kafka(self) -> bool:
+        """The embedded broker goes with its worker."""
+        return self._connections.settings.kafka.bootstrap_servers is not None or self._store.replica.has_workers()
+
+    def _record(self, settled: list[str]) -> None:
+        """For `status`. Comparing needs no right to write to the store, so this may fail."""
+        try:
+            self._store.comparisons.record(self._verdicts)
+            self._store.comparisons.release(settled)
+            for held in self._report.mass_deletes:
+                self._store.comparisons.hold(held)
+        except (Outage, BadData, Conflict) as failure:
+            self._report.not_recorded = str(failure)
 
     def _repair(self, drift: DifferenceSpool, bar: Bar) -> None:
         store = self._store
@@ -93,8 +163,11 @@ class Verification:
             before, left = left, store.pending.refresh_serials()
             if left != before and moved_at + SILENCE_MS / 1000 > time.monotonic():
                 moved_at = time.monotonic()
-        unmended = sum(len(self._reconciler.unchanged(page).differences) for page in drift)
-        self._report.repaired = drift.count - unmended
+        for page in drift:
+            mended = len(page.differences) - len(self._reconciler.unchanged(page).differences)
+            self._report.repaired += mended
+            if (noted := self._verdicts[page.type].drift) is not None:
+                noted.mended += mended
 
     def _let_changes_arrive(self) -> bool:
         connections, deadline = self._connections, time.monotonic() + _CATCH_UP_SECONDS

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Set
 
+from pipeline.process.terminal import moment
 from pipeline.status.facts import LATE_MS, NEARLY_ALL, QUEUE_OF_ROLE, SLOW_MS, Facts
 from pipeline.status.report import Finding, Severity
+from schemas.control import Drift
 
 # Fewer recent batches than this say nothing about their usual size.
 _ENOUGH_BATCHES = 10
@@ -24,6 +26,14 @@ ACTIONS = {
     "config_mismatch": "Give these workers the same [types], and restart those that differ.",
     "backlog_limit": 'Mend what holds the replica back, or raise the limit. With on_overflow = "resync" it skips.',
     "dead_letters": "Read the reasons with `restock dlq list`, mend them, then `restock dlq replay` or `discard`.",
+    "mass_delete": (
+        "Check source.url, and what its user may see: this ends when the rows are back. "
+        "If they are meant to go, run `restock verify --repair --allow-deletes`."
+    ),
+    "drift": (
+        "Find the writer that does not announce its changes, or capture them. `restock verify --repair` mends "
+        "what is left, and a `restock verify` that finds nothing ends this."
+    ),
     "waiting": "Most often a transaction in the source is open. `restock wait --timeout 1` names one, with the reason.",
     "resyncing": "Nothing: it ends by itself. Until then the replica may lack objects or hold old ones.",
     "queue_full": "Nothing is lost: the rest waits in Kafka. Raise the limit only if the workers are not busy.",
@@ -46,7 +56,7 @@ def diagnose(facts: Facts) -> list[Finding]:
     for finding in sorted(_troubles(facts), key=lambda one: one.since):
         if not any((one.cause, one.replica) == (finding.cause, finding.replica) for one in findings):
             findings.append(finding)
-    for rule in (_mismatches, _absent, _stores, _relay, _slow, _limits, _batch_sizes):
+    for rule in (_mismatches, _absent, _stores, _comparisons, _relay, _slow, _limits, _batch_sizes):
         findings += list(rule(facts, {(one.cause, one.replica) for one in findings}))
     return sorted(findings, key=lambda one: one.severity != "problem")
 
@@ -136,6 +146,30 @@ def _stores(facts: Facts, named: Named) -> Iterator[Finding]:
         if store.waiting_since is not None and store.at - store.waiting_since >= SLOW_MS:
             detail = f"Changes that are not settled yet: {store.waiting}, with {store.retrying} between retry rounds."
             yield _found("waiting", store.waiting_since, detail, replica, "notice")
+
+
+def _comparisons(facts: Facts, named: Named) -> Iterator[Finding]:
+    for replica in facts.replicas:
+        if (store := facts.store(replica)) is None:
+            continue
+        if held := store.mass_deletes:
+            counts = _listed([f"{one.count} of {one.stored} in {one.type}" for one in held], store.mass_delete_types)
+            detail = f"A repair stopped before it deleted objects that the source no longer shows: {counts}."
+            yield _found("mass_delete", min(one.since for one in held), detail, replica)
+        if drifts := store.drifts:
+            counts = _listed(list(map(_drift_of_type, drifts)), store.drift_types)
+            detail = f"Objects differed from the source, and no change was announced: {counts}."
+            yield _found("drift", min(one.found_at for one in drifts), detail, replica)
+
+
+def _drift_of_type(drift: Drift) -> str:
+    mended = {drift.count: "mended", 0: "not mended"}.get(drift.mended, f"{drift.mended} of them mended")
+    return f"{drift.count} in {drift.type} ({', '.join(drift.examples)}), found {moment(drift.found_at)}, {mended}"
+
+
+def _listed(of_types: list[str], types: int) -> str:
+    more = types - len(of_types)
+    return "; ".join(of_types) + (f"; and {more} more types" if more else "")
 
 
 def _relay(facts: Facts, named: Named) -> Iterator[Finding]:

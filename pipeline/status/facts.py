@@ -71,7 +71,7 @@ class Facts(Struct):
         yield from ((trouble, self.own_replica) for trouble in self.own_troubles)
 
     def store(self, replica: str) -> StoreFigures | None:
-        seen = [beat.store for beat in self.live(replica=replica)]
+        seen = [beat.carried() for beat in self.live(replica=replica)]
         if replica == self.own_replica:
             seen.append(self.own_store)
         return max(filter(None, seen), key=lambda figures: figures.at, default=None)

@@ -54,8 +54,15 @@ class ReplicaStatus(Struct):
     waiting: int | None
     retrying: int | None
     dead_letters: int | None
-    # Objects that the last background verify found different.
+    # Objects found different, in the types that have not been proved equal since.
     drift: int | None
+
+
+class TypeStatus(Struct):
+    name: str
+    replica: str
+    # The start of the last comparison that found it equal to the source; None if none has.
+    proved_at: int | None
 
 
 class WorkerStatus(Struct):
@@ -73,6 +80,7 @@ class Report(Struct):
     # Problems first.
     findings: list[Finding]
     replicas: list[ReplicaStatus]
+    types: list[TypeStatus]
     # In the order of the flow.
     queues: list[Queue]
     workers: list[WorkerStatus]

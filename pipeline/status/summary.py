@@ -4,7 +4,16 @@ from typing import cast
 
 from pipeline.status.diagnosis import diagnose
 from pipeline.status.facts import LATE_MS, QUEUE_OF_ROLE, Facts
-from pipeline.status.report import Finding, Queue, QueueName, ReplicaState, ReplicaStatus, Report, WorkerStatus
+from pipeline.status.report import (
+    Finding,
+    Queue,
+    QueueName,
+    ReplicaState,
+    ReplicaStatus,
+    Report,
+    TypeStatus,
+    WorkerStatus,
+)
 
 
 def summarise(facts: Facts) -> Report:
@@ -18,6 +27,12 @@ def summarise(facts: Facts) -> Report:
         at=facts.at,
         findings=findings,
         replicas=[_replica(facts, name, flow, findings) for name in facts.replicas],
+        types=[
+            TypeStatus(name, replica, proved_at)
+            for replica in facts.replicas
+            if (store := facts.store(replica))
+            for name, proved_at in sorted(store.proved_at.items())
+        ],
         queues=flow,
         workers=[
             WorkerStatus(beat.worker, beat.roles, beat.replica, beat.is_live(facts.at), beat.started_at, beat.at)

@@ -28,6 +28,17 @@ def _lines(report: Report) -> Iterator[str]:
         ],
     )
     yield from _table(
+        ("Type", "Replica", "Proved equal"),
+        [
+            (
+                one.name,
+                one.replica,
+                f"{_duration((report.at - one.proved_at) / 1000)} ago" if one.proved_at else "not yet",
+            )
+            for one in report.types
+        ],
+    )
+    yield from _table(
         ("Queue", "Replica", "Depth", "Oldest", "In/s", "Out/s", "Consumers"),
         [
             (

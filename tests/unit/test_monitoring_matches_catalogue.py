@@ -48,8 +48,8 @@ def test_every_cause_but_advice_and_waiting_has_an_alert():
         cause for rule in RULES for any_ in re.findall(r'cause=~?"(.*?)"', rule["expr"]) for cause in any_.split("|")
     }
     quiet = {"waiting", "queue_full", "unacked_limit", "batches_full", "batches_tiny"}
-    assert any(Metric.DEAD_LETTERS in metrics_in(rule["expr"]) for rule in RULES)
-    assert alerted | {"dead_letters"} == ACTIONS.keys() - quiet
+    assert {Metric.DEAD_LETTERS, Metric.DRIFT} <= set().union(*(metrics_in(rule["expr"]) for rule in RULES))
+    assert alerted | {"dead_letters", "drift"} == ACTIONS.keys() - quiet
 
 
 def test_the_runbook_covers_every_cause_and_alert():

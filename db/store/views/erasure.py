@@ -9,6 +9,7 @@ from sqlalchemy import Connection, delete, func, select
 
 from db.database import Database
 from db.store.bulk import among, upsert_objects
+from db.store.comparisons import forget_comparisons
 from db.store.fences import lock_partitions, read_fences
 from db.store.objects import document_text
 from db.store.tables import objects, refreshes, scans, spellings, types
@@ -61,6 +62,7 @@ class Erasure:
         with self._locked(type_name, held) as (connection, _):
             for table in (spellings, refreshes, scans):
                 connection.execute(delete(table).where(table.c.type == type_name))
+            forget_comparisons(connection, type_name)
             connection.execute(delete(types).where(types.c.name == type_name))
         return deleted
 

@@ -8,6 +8,7 @@ from db.settings import TypeSettings
 from db.store.tables import types
 from db.store.views.plan import Index, ViewPlan
 from schemas.objects import Shape
+from schemas.waiting import ScanCause
 
 # A column of the document is (name,), and a column of a set of children is (children, name).
 Path = tuple[str, ...]
@@ -49,6 +50,15 @@ class HeldType(Struct):
 
     def is_declared(self, settings: TypeSettings) -> bool:
         return (self.definition, self.indexes) == (settings.digest, settings.indexes)
+
+    def refill_cause(self, new: Shape) -> ScanCause:
+        if (old := self.shape) is None:
+            return ""
+        if self.fingerprint is None:
+            # Its settings have changed.
+            return "announced"
+        old_key, new_key = ([(name, shape.fields.get(name)) for name in shape.key] for shape in (old, new))
+        return "" if old_key == new_key else "new_key"
 
     def awaited(self, name: str, settings: TypeSettings) -> str | None:
         """What remains before the type is as these settings say, apart from its refill."""

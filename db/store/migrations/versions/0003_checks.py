@@ -1,7 +1,7 @@
 """What a replica remembers in order to notice that it is wrong."""
 
 from alembic import op
-from sqlalchemy import Column, inspect
+from sqlalchemy import Column, column, inspect, table
 
 from db.store.column_types import Exact, LongText
 
@@ -20,3 +20,7 @@ def upgrade() -> None:
     )
     if all(one["name"] != "commits" for one in inspect(op.get_bind()).get_columns("restock_waiting")):
         op.add_column("restock_waiting", Column("commits", Exact(255), nullable=False, server_default=""))
+    if all(one["name"] != "cause" for one in inspect(op.get_bind()).get_columns("restock_scans")):
+        op.add_column("restock_scans", Column("cause", Exact(16), nullable=False, server_default=""))
+    scans = table("restock_scans", column("reason"), column("cause"))
+    op.execute(scans.update().where(scans.c.reason.endswith("a resync was announced")).values(cause="announced"))
