@@ -120,13 +120,10 @@ class ScanRunner:
                 self._stop_unless_ours()
                 self._reconciler.hand_over(due.type, page.extras, identity.partitions)
         if due.resume_at is None:
-            # A type that was empty is all new from the source, so the audit has an interval until it is due.
-            fresh = not count.stored
-            equal = not (left or count.extras) or (fresh and identity.filled)
-            verdict = Verdict(began_at if equal else None, progress.done)
-            self.store.comparisons.record(
-                {due.type: verdict}, {due.type: AuditPass(now_ms())} if fresh and identity.filled else None
-            )
+            # A type that joins a filled replica is filled by a repair, and counts as just proved too.
+            joined = identity.filled and not count.stored
+            verdict = Verdict(began_at if joined or not (left or count.extras) else None, progress.done)
+            self.store.comparisons.record({due.type: verdict}, {due.type: AuditPass(now_ms())} if joined else None)
         # A later order may be for a newer shape or state than the pages before `resume_at` had.
         whole = identity.filled and due.resume_at is None
         self.store.pending.finish_scan(due.serials if whole else due.serials[:1])

@@ -28,4 +28,4 @@ def next_page_at(one: AuditPass, objects: int, settings: VerifySettings) -> int:
         # Deleted rows are being served meanwhile, so only the rate holds these back.
         return 0
     share = (one.keys_read + page_objects(objects, settings)) / max(1, _keys_in_pass(objects))
-    return one.scheduled_at + int(settings.interval_ms * min(1, share))
+    return one.scheduled_at + round(settings.interval_ms * min(1, share))

@@ -84,9 +84,7 @@ class Verification:
         self._report.mass_deletes = list(held.values())
         for name in self._verdicts.keys() - self._differing:
             self._verdicts[name].proved_at = began_at
-        self._record(
-            settled=[name for name in self._type_names if name not in held and (repair or name not in self._differing)]
-        )
+        self._record(repair)
         return self._report
 
     def _compare(self, found: DifferenceSpool, bar: Bar) -> None:
@@ -133,13 +131,14 @@ class Verification:
         """The embedded broker goes with its worker."""
         return self._connections.settings.kafka.bootstrap_servers is not None or self._store.replica.has_workers()
 
-    def _record(self, settled: list[str]) -> None:
+    def _record(self, repaired: bool) -> None:
         """For `status`. Comparing needs no right to write to the store, so this may fail."""
+        comparisons, held = self._store.comparisons, self._report.mass_deletes if repaired else []
         try:
-            self._store.comparisons.record(self._verdicts)
-            self._store.comparisons.release(settled)
-            for held in self._report.mass_deletes:
-                self._store.comparisons.hold(held)
+            comparisons.record(self._verdicts)
+            comparisons.release(self._verdicts.keys() - ({one.type for one in held} if repaired else self._differing))
+            for one in held:
+                comparisons.hold(one)
         except (Outage, BadData, Conflict) as failure:
             self._report.not_recorded = str(failure)
 

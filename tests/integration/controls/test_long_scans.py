@@ -24,7 +24,7 @@ def fail_once(source, after_pages):
     return cursors
 
 
-def test_the_background_verify_keeps_its_pace_and_reports_no_outage_that_is_over(system, inner):
+def test_the_audit_keeps_its_pace_and_reports_no_outage_that_is_over(system, inner):
     system.add_items(range(5000))
     worker = inner(system.replica(verify={"max_keys_per_second": 20}))
     cursors, began = fail_once(worker.parts.source, after_pages=0), time.monotonic()

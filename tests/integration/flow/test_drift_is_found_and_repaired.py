@@ -1,4 +1,4 @@
-"""Changes that nobody announced are found by `verify`, by the background verify and by a resync."""
+"""Changes that nobody announced are found by `verify`, by the audit and by a resync."""
 
 from tests.support.mishaps import assert_catches_up, change_items, writing
 
@@ -67,7 +67,7 @@ def test_the_source_and_the_store_sort_keys_differently(new_system, postgres_url
     assert replica.objects("word") == {id_: {"id": id_, "n": n} for id_, n in system.source("SELECT * FROM word")}
 
 
-def test_objects_that_are_changing_are_not_drift_and_the_background_verify_finds_what_is(system):
+def test_objects_that_are_changing_are_not_drift_and_the_audit_finds_what_is(system):
     system.add_items(range(1, 2001))
     replica = system.replica(batch={"delay_ms": 400}, verify={"interval_ms": 500})
     worker = replica.start()
