@@ -2,9 +2,16 @@
 
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+
+from schemas.commits import Commit
 
 Op = Literal["refresh", "create", "update", "delete", "resync"]
+
+Commits = dict[str, tuple[Commit, ...]]
+"""By id, for the changes that came from a database's log. A resync's are under RESYNC_ID."""
+
+RESYNC_ID = ""
 
 # The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
 MORE_OF_THE_SAME = b"more"
@@ -18,8 +25,20 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
     def value(self) -> bytes | None: ...
     def headers(self) -> list[tuple[str, bytes | None]] | None: ...
+    def set_headers(self, headers: list[tuple[str, bytes | None]]) -> None: ...
     def offset(self) -> int: ...
     def timestamp(self) -> tuple[int, int]: ...
+
+
+def header(record: Record, name: str) -> bytes | None:
+    """The last one of that name."""
+    try:
+        headers = record.headers()
+    except SystemError:
+        # A name is not UTF-8. confluent-kafka has kept a half-built list, which is not safe to touch.
+        record.set_headers([])
+        return None
+    return dict(headers).get(name) if headers else None
 
 
 class CacheMessage(Struct, gc=False):
@@ -28,6 +47,8 @@ class CacheMessage(Struct, gc=False):
     ids: list[str] = []
     versions: list[int | None] = []
     committed: bool = False
+    # Of a change from a database's log. It is not in the Avro schema.
+    commit: Commit | UnsetType = UNSET
 
 
 class Origin(Struct, frozen=True, gc=False):
@@ -51,6 +72,8 @@ class Group(Struct):
     ids: list[str] = []
     versions: list[int | None] = []
     offsets: list[int] = []
+    # It is not in the Avro schema: see batch_records.py.
+    commits: Commits | UnsetType = UNSET
 
 
 class BatchMessage(Struct):

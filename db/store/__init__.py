@@ -33,7 +33,7 @@ class Store:
         self.notes = Notes(self.database)
         self.comparisons = Comparisons(self.database)
         self.definitions = Definitions(self.database)
-        self.views = Views(self.database, settings)
+        self.views = Views(self.database)
         self.erasure = Erasure(self.database)
 
     def migrate(self) -> None:

@@ -1,10 +1,12 @@
-"""Debezium's JSON change events. Only the table, the operation and the keys are used."""
+"""Debezium's JSON change events. Only the table, the operation, the keys and the transaction are used."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from schemas.commits import UNNAMED, Commit, of_transaction
 from schemas.errors import Unreadable
 from schemas.formats.checks import MAX_VERSION, MIN_VERSION, normalise
 from schemas.formats.debezium_keys import PLACEHOLDERS, Row, read_schema
@@ -15,6 +17,7 @@ from schemas.messages import CacheMessage, Op
 
 _OPS: dict[str, Op] = {"c": "create", "r": "refresh", "u": "update", "d": "delete", "t": "resync"}
 _LOGICAL_MESSAGE = "m"
+_SNAPSHOT = "r"
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -22,6 +25,9 @@ class _Source(Struct):
     table: str | None = None
     schema: str | None = None
     db: str | None = None
+    connector: Any = None
+    # Other connectors than PostgreSQL's have other kinds of id, or none.
+    transaction: Any = msgspec.field(name="txId", default=None)
 
 
 class _Event(Struct):
@@ -104,15 +110,20 @@ class DebeziumReader:
             raise
         if route.outage and not event.source.schema and any(map(_may_be_unsigned, messages)):
             route.require_catalogue()
+        # A snapshot's rows were read with a query, so they are visible.
+        if event.op != _SNAPSHOT:
+            for message in messages:
+                message.commit = _commit(event.source)
         return messages
 
     def _messages(self, targets: Sequence[Target], event: _Event, schema: bytes, key: Row | None) -> list[CacheMessage]:
         columns = read_schema(schema)[1] if schema else {}
         before, after = (Row(row, columns) if row else None for row in (event.before, event.after))
-        claimed = any(target.certain for target in targets)
         messages = []
         for target in targets:
-            rows = (row and _typed(row, target) for row in (key, before, after))
+            rows = [key, before, after]
+            if target.unsigned:
+                rows = [row and _typed(row, target) for row in rows]
             try:
                 changes = _changes_to(target, _OPS[event.op], *rows)
                 messages += [normalise(change, self._types) for change in changes]
@@ -120,13 +131,18 @@ class DebeziumReader:
                 messages.append(CacheMessage(target.type, "resync", committed=True))
             except Unreadable:
                 # Another type names this very schema, so this one's table is a namesake elsewhere.
-                if target.certain or not claimed:
+                if target.certain or not any(other.certain for other in targets):
                     raise
         return messages
 
 
+def _commit(source: _Source) -> Commit:
+    named = type(source.transaction) is int and source.connector in ("postgresql", None)
+    return of_transaction(source.transaction) if named else UNNAMED
+
+
 def _typed(row: Row, target: Target) -> Row:
-    return Row(row.values, row.schemas, target.unsigned) if target.unsigned else row
+    return Row(row.values, row.schemas, target.unsigned)
 
 
 def _may_be_unsigned(message: CacheMessage) -> bool:

@@ -5,10 +5,13 @@ from contextlib import suppress
 from functools import partial
 from unittest.mock import patch
 
+from msgspec import UNSET
+
 from agents.apply.cycle import ApplyCycle, PartitionWork
 from agents.rules.window import Window
 from agents.settings import AgentSettings
 from db.store.tables import metadata
+from schemas.commits import Visibility, transaction_of
 from schemas.errors import Conflict
 from schemas.groups import as_groups
 from schemas.messages import BatchMessage, CacheMessage
@@ -24,6 +27,7 @@ class ModelSource:
 
     def __init__(self, clock, lag_ms):
         self.history = defaultdict(lambda: [(-lag_ms, None)])
+        self.filtered, self.invisible, self.unknown_for_ms = False, set(), None
         self._clock, self._lag_ms = clock, lag_ms
 
     def commit(self, id_, version):
@@ -35,13 +39,20 @@ class ModelSource:
     def shape(self, _type):
         return SHAPE
 
-    def load(self, _type, ids):
+    def is_filtered(self, _type):
+        return self.filtered
+
+    def visibility(self, commits):
+        unknown = frozenset(one for one in commits if transaction_of(one) is None)
+        return Visibility(frozenset(commits) & self.invisible, unknown, self.unknown_for_ms)
+
+    def loads(self, _type, ids):
         horizon = self._clock() - self._lag_ms
         states = {id_: sum(at <= horizon for at, _ in self.history[id_]) - 1 for id_ in ids}
         present = {id_: state for id_, state in states.items() if self.history[id_][state][1] is not None}
         loaded = load_result(present, absent=[id_ for id_ in ids if id_ not in present])
         loaded.versions = [self.history[id_][state][1] for id_, state in present.items()]
-        return loaded
+        yield loaded
 
     def names(self):
         return {id_: len(states) - 1 for id_, states in self.history.items() if states[-1][1] is not None}
@@ -72,8 +83,8 @@ class World:
         self._cycle = ApplyCycle(self.source, store)
         self._reached = defaultdict(int)
 
-    def announce(self, id_, op, version=None, committed=False):
-        self.cache_messages.append(CacheMessage("item", op, [id_], [version], committed))
+    def announce(self, id_, op, version=None, committed=False, commit=UNSET):
+        self.cache_messages.append(CacheMessage("item", op, [id_], [version], committed, commit))
 
     def close_window(self, count=None):
         """The batches of the next `count` cache messages, unsent, and the offset to commit once they are sent."""
