@@ -20,6 +20,8 @@ def upgrade() -> None:
     )
     if all(one["name"] != "commits" for one in inspect(op.get_bind()).get_columns("restock_waiting")):
         op.add_column("restock_waiting", Column("commits", Exact(255), nullable=False, server_default=""))
+    if all(one["name"] != "mark" for one in inspect(op.get_bind()).get_columns("restock_partitions")):
+        op.add_column("restock_partitions", Column("mark", Exact(64), nullable=False, server_default=""))
     if all(one["name"] != "cause" for one in inspect(op.get_bind()).get_columns("restock_scans")):
         op.add_column("restock_scans", Column("cause", Exact(16), nullable=False, server_default=""))
     scans = table("restock_scans", column("reason"), column("cause"))
