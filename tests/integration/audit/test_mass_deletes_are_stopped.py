@@ -61,6 +61,7 @@ def test_verify_mends_the_rest_and_deletes_only_when_allowed(new_system, mariadb
     assert not finding(status(replica), "mass_delete")
 
 
+@pytest.mark.long
 def test_a_hundred_objects_may_always_go_and_the_share_is_a_live_setting(system):
     system.add_items(range(1000))
     replica = system.replica()
@@ -75,6 +76,7 @@ def test_a_hundred_objects_may_always_go_and_the_share_is_a_live_setting(system)
     assert_catches_up(system, replica)
 
 
+@pytest.mark.long
 def test_a_slow_audit_counts_before_it_deletes_a_single_page(system):
     system.add_items(range(300))
     replica = system.replica(verify=FAST_AUDIT | {"max_keys_per_second": 100})
@@ -84,6 +86,7 @@ def test_a_slow_audit_counts_before_it_deletes_a_single_page(system):
     assert_held(replica, 180, 300)
 
 
+@pytest.mark.long
 def test_rows_that_a_view_hides_are_kept_by_the_second_scan(system):
     system.add_items(range(300))
     system.source("CREATE TABLE tenant AS SELECT 1 AS active")
@@ -109,6 +112,7 @@ def test_a_fill_that_starts_again_keeps_what_an_earlier_try_wrote(system):
     assert_held(replica, 300, 300)
 
 
+@pytest.mark.long
 def test_announced_deletes_and_a_truncate_are_not_stopped(new_system):
     system = new_system("postgresql")
     system.add_items(range(2000))
@@ -147,7 +151,7 @@ def test_a_narrower_query_and_a_new_key_are_not_stopped(system):
         assert worker.stop() == 0
 
 
-@pytest.mark.parametrize("rows_left", [300, 20])
+@pytest.mark.parametrize("rows_left", [300, pytest.param(20, marks=pytest.mark.long)])
 def test_a_key_that_becomes_a_uuid_is_stopped_only_if_the_rows_are_gone_too(new_system, rows_left):
     system = new_system("postgresql")
     system.add_items(range(300))

@@ -18,6 +18,7 @@ def audit_pass(replica):
     return json.loads(rows[0][0]) if rows else {}
 
 
+@pytest.mark.long
 def test_drift_is_mended_and_shown_until_a_later_pass_is_clean(system):
     system.add_items(range(1, 1001))
     replica, remote = system.replica(), afar(system)
@@ -98,7 +99,8 @@ def test_a_pass_is_spread_over_the_interval_and_mends_page_by_page(system):
     assert (objects["0"]["name"], objects["49999"]["name"]) == ("unannounced", "item 49999")
 
 
-@pytest.mark.parametrize("step", ["source", "store", pytest.param("count", marks=pytest.mark.long)])
+@pytest.mark.parametrize("step", ["source", "store", "count"])
+@pytest.mark.long
 def test_an_audit_that_is_interrupted_goes_on_where_it_was(system, step):
     system.add_items(range(1000, 2000))
     replica = system.replica(verify={"max_keys_per_second": 250})
@@ -120,6 +122,7 @@ def test_an_audit_that_is_interrupted_goes_on_where_it_was(system, step):
         assert metric(worker, "restock_audit_keys_total") == 2000 - before
 
 
+@pytest.mark.long
 def test_neither_a_large_type_nor_a_paused_one_holds_up_the_others(system):
     system.add_items(range(20_000))
     for name in ("small", "paused"):
