@@ -1,12 +1,12 @@
 """Connections to one database, with time-outs, and with errors told apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from db.drivers import MysqlConnection, PostgresqlConnection
@@ -115,9 +115,16 @@ class Database:
             with own.transaction() as connection:
                 yield connection
 
-    def ping(self) -> None:
+    def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         with self.connect() as connection:
-            connection.exec_driver_sql("SELECT 1")
+            return connection.execute(query, parameters).all()
+
+    def write(self, statement: Executable) -> None:
+        with self.transaction() as connection:
+            connection.execute(statement)
+
+    def ping(self) -> None:
+        self.read(text("SELECT 1"))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -247,6 +254,13 @@ def _command(raw: Any, statement: str) -> None:
     else:
         with closing(raw.cursor()) as cursor:
             cursor.execute(statement)
+
+
+class Repository:
+    """The statements on some of a database's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def _prepare_sqlite_store(raw: Any, _record: Any) -> None:

@@ -86,6 +86,9 @@ def read_store(store: Store, identity: Identity, before: StoreFigures | None = N
         dead_since=dead.oldest_since,
         filled=identity.filled,
     )
+    if figures.waiting:
+        stuck = store.waiting.stuck()
+        figures.failing, figures.paused = stuck.get("failed"), stuck.get("paused")
     _add_comparisons(figures, store, identity)
     if scans := store.pending.due_scans(now):
         figures.resync = f"{', '.join(scan.type for scan in scans)}: {scans[0].reason}"

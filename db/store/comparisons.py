@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 from sqlalchemy import Connection
 
-from db.database import Database
+from db.database import Repository
 from db.store.fences import lock_partitions
 from db.store.notes import read_notes, write_notes
 from schemas.control import Drift, MassDelete
@@ -56,10 +56,7 @@ def forget_comparisons(connection: Connection, type_name: str) -> None:
         write_notes(connection, kind, {type_name: None})
 
 
-class Comparisons:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Comparisons(Repository):
     def verdicts(self) -> dict[str, Verdict]:
         with self._database.connect() as connection:
             return read_notes(connection, _VERDICTS, Verdict)

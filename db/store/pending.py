@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import chunks
 from db.store.tables import outbound, refreshes, scans
 from schemas.messages import Outbound
@@ -42,15 +42,11 @@ def add_outbound(connection: Connection, owed: Sequence[tuple[int, Outbound]]) -
         connection.execute(insert(outbound), rows)
 
 
-def delete_serials(connection: Connection, queue: Table, serials: Sequence[int]) -> None:
-    for some in chunks(serials):
-        connection.execute(delete(queue).where(queue.c.seq.in_(some)))
+def delete_serials(connection: Connection, queue: Table, serials: Sequence[int]) -> int:
+    return sum(connection.execute(delete(queue).where(queue.c.seq.in_(some))).rowcount for some in chunks(serials))
 
 
-class PendingWork:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class PendingWork(Repository):
     def order(self, *, refresh: Sequence[Refresh] = (), scan: Sequence[Scan] = ()) -> None:
         if refresh or scan:
             with self._database.transaction() as connection:
@@ -59,8 +55,7 @@ class PendingWork:
 
     def refreshes(self, partition: int, limit: int) -> dict[int, Key]:
         query = select(refreshes).where(refreshes.c.part == partition).order_by(refreshes.c.seq).limit(limit)
-        with self._database.connect() as connection:
-            return {seq: (type_name, id_) for seq, _, type_name, id_ in connection.execute(query)}
+        return {seq: (type_name, id_) for seq, _, type_name, id_ in self._database.read(query)}
 
     def refresh_serials(self) -> range:
         return self._serials(refreshes)
@@ -73,16 +68,14 @@ class PendingWork:
         query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
         if not with_second:
             query = query.where(scans.c.code != "second")
-        with self._database.connect() as connection:
-            for seq, type_name, reason, due_at, resume_at, _, cause in connection.execute(query):
-                due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, [], set()))
-                due.serials.append(seq)
-                due.causes.add(cause)
+        for seq, type_name, reason, due_at, resume_at, _, cause in self._database.read(query):
+            due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, [], set()))
+            due.serials.append(seq)
+            due.causes.add(cause)
         return list(by_type.values())
 
     def note_progress(self, serial: int, resume_at: str) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
+        self._database.write(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))
 
     def finish_scan(self, serials: Sequence[int]) -> None:
         with self._database.transaction() as connection:
@@ -90,16 +83,15 @@ class PendingWork:
 
     def outbound(self, partition: int, limit: int) -> dict[int, Outbound]:
         query = select(outbound).where(outbound.c.part == partition).order_by(outbound.c.seq).limit(limit)
-        with self._database.connect() as connection:
-            return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in connection.execute(query)}
+        return {seq: Outbound(queue, key, value) for seq, _, queue, key, value in self._database.read(query)}
 
-    def mark_sent(self, serials: Sequence[int]) -> None:
+    def mark_sent(self, serials: Sequence[int]) -> int:
+        """Returns how many of them were still owed."""
         with self._database.transaction() as connection:
-            delete_serials(connection, outbound, serials)
+            return delete_serials(connection, outbound, serials)
 
     def _serials(self, queue: Table) -> range:
         """From the oldest pending work to the newest."""
         first, last = (select(end(queue.c.seq)).scalar_subquery() for end in (func.min, func.max))
-        with self._database.connect() as connection:
-            oldest, newest = connection.execute(select(first, last)).one()
+        oldest, newest = self._database.read(select(first, last))[0]
         return range(0) if oldest is None else range(oldest, newest + 1)
