@@ -12,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from db.drivers import MysqlConnection, PostgresqlConnection
 from db.failures import DRIVER_ERRORS, classify, ends_connection
 from db.session_settings import SQLITE_STORE, Side, mysql_settings, mysql_time_limits, postgresql_settings
+from db.stalled_writers import end_stalled_writers
 from schemas.errors import Outage, Refused
 
 # Whichever driver an application's URL names, ours reaches the same server.
@@ -140,10 +141,12 @@ class Database:
                 _command(raw, begin)
                 yield connection
                 _command(raw, "COMMIT")
-            except BaseException:
+            except BaseException as error:
                 # The database may have rolled back by itself, or be gone.
                 with suppress(*DRIVER_ERRORS):
                     _command(raw, "ROLLBACK")
+                    if self.part == "store" and isinstance(raw, PostgresqlConnection):
+                        end_stalled_writers(raw, error, self._timeout_ms)
                 raise
 
     def _limit_time(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:

@@ -22,6 +22,8 @@ class Proxy:
         self._flowing = asyncio.Event()
         # Seconds by which each answer of the server is held back.
         self.delay = 0.0
+        # If set, a connection is severed in the middle of a request, once its client has sent so many bytes.
+        self.sever_after = None
 
     def cut(self):
         """Close every connection and refuse new ones, like a server that has crashed."""
@@ -103,10 +105,14 @@ class Proxy:
                 to_server.transport.abort()
 
     async def _copy(self, connection, reader, writer, answers=False):
+        sent = 0
         with contextlib.suppress(OSError):
             while data := await reader.read(65536):
                 if answers and self.delay:
                     await asyncio.sleep(self.delay)
+                if not answers and self.sever_after and sent >= self.sever_after:
+                    self._severed.add(connection)
+                sent += len(data)
                 await self._until_flowing(connection)
                 writer.write(self._rewrite(data) if answers else data)
                 await writer.drain()
