@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from agents.apply.hidden_rows import HiddenRows
-from agents.rules.pace import PageSize
-from agents.rules.plan import Applied, Plan, Policy
+from agents.rules.pace import SLOW_MS, PageSize
+from agents.rules.plan import Plan, Policy
 from agents.rules.settle import LoadSummary
-from agents.rules.sharing import SLOW_MS
 from agents.settings import AgentSettings
 from db.source import Source
 from db.store import Store
@@ -43,6 +42,16 @@ class PartitionWork(Struct):
     due_limit: int = 0
     # Those that the batches come from.
     records: Sequence[Record] = ()
+    # Its cycles have met no outage since then.
+    working_since: int | None = None
+
+
+class Applied(Struct):
+    """What a cycle did for one partition."""
+
+    plan: Plan
+    checkpoint: Checkpoint
+    took_ms: int = 0
 
 
 class ApplyCycle:
@@ -100,7 +109,7 @@ class ApplyCycle:
             unchanged = [Checkpoint(one.state.number, one.state.position, one.state.seen) for one in work]
             if loads or checkpoints != unchanged:
                 self._store.partitions.commit(fences, loads, checkpoints, timeout_ms)
-            return list(map(Plan.applied, plans, checkpoints))
+            return list(map(Applied, plans, checkpoints))
 
         try:
             return commit(loads)
@@ -114,10 +123,11 @@ class ApplyCycle:
 
     def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
         state = work.state
-        plan = Plan(policy, state.number, state.position, state.seen, now, state.next_due)
+        plan = Plan(policy, state.number, state.position, state.seen, now)
+        plan.working_since = now if work.working_since is None else work.working_since
         for offset, batch in work.batches:
             if offset >= state.position:
-                if plan.position > state.position and plan.size + batch.size > CYCLE_OBJECTS:
+                if plan.batches and plan.size + batch.size > CYCLE_OBJECTS:
                     break
                 plan.add_batch(offset, batch, state.partitions)
         if state.has_refreshes:
