@@ -87,6 +87,7 @@ class Applier:
         if not state.filled or state.topic_id != read.topic_id or state.position < read.acknowledged:
             # The store is not where we left it: it was restored, or follows a new topic.
             return Outcome(read, restart=True, run_at=now)
+        # The batcher marks a backlog that repeats its objects. If more batches gather, one load serves them all.
         hot = read.can_grow and bool(read.records) and read.records[-1].key() == MORE_OF_THE_SAME
         until = read.state.gather_until(hot, now)
         return None if until is None else Outcome(read, pause_until=until)

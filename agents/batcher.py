@@ -65,12 +65,13 @@ class Batcher:
         # 3. Send each object once, to its own partition of the batch topic.
         small = window.changes <= _ON_THE_LOOP
         records, sent = self._encode(read) if small else await asyncio.to_thread(self._encode, read)
-        window.clear()
         try:
             await self.producer.confirmed(records)
         except Outage as outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
             return Outcome(read, seek=read.acknowledged, error=outage)
+        finally:
+            window.clear()
         for record, batch in zip(records, sent, strict=True):
             log.debug("Batch sent", batch=batch.id, partition=record.partition, objects=batch.size)
         return Outcome(read, handled, acknowledge=read.next_offset, events=sent)
@@ -80,13 +81,10 @@ class Batcher:
             read.state.add(groups, self.clock.now_ms(), announced_at=records[0].timestamp()[1])
             self.flow.changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
 
-        def decode_and_add() -> list[Outgoing]:
-            groups, letters = self.decoder.decode(read.partition, read.topic_id, records)
-            add(groups)
-            return letters
-
         if (groups := self.decoder.decode_singles(records)) is None:
-            await send_letters(self.producer, await asyncio.to_thread(decode_and_add))
+            groups, letters = await asyncio.to_thread(self.decoder.decode, read.partition, read.topic_id, records)
+            await send_letters(self.producer, letters)
+            await asyncio.to_thread(add, groups)
         else:
             add(groups)
             await asyncio.sleep(0)
@@ -98,6 +96,7 @@ class Batcher:
         records, sent = [], []
         for partition, batches in placed.items():
             for groups in batches:
+                # With the window's last batch, an applier has seen every change up to this offset.
                 through = read.next_offset - 1 if groups is batches[-1] else -1
                 origin = read.partition.topic, read.topic_id, read.partition.number, through
                 batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)

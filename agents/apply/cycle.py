@@ -68,7 +68,7 @@ class ApplyCycle:
         # A transaction that waits for one partition's rows must soon let go of the others' fences.
         timeout_ms = 2 * SLOW_MS if len(work) > 1 else None
 
-        # 1. Plan what each partition wants loaded: its batches, due changes and refreshes.
+        # 1. Plan what each partition wants loaded: the ids of its batches, due changes and refreshes.
         plans = [self._plan(one, policy, REFRESHES_PER_CYCLE // len(work), now) for one in work]
 
         # 2. Load those objects from the source. Too many for memory are written early, under the fences: they
@@ -105,6 +105,7 @@ class ApplyCycle:
             raise Outage("store", f"{self._store.database} refuses Restock's own notes: {error}") from error
 
     def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
+        """The ids end in `plan.wanted`."""
         state = work.state
         plan = Plan(policy, state.number, state.position, state.seen, now)
         for offset, batch in work.batches:

@@ -14,7 +14,8 @@ FULL_BYTES = 80_000
 INTERVAL_MS = 3
 # The next cycle waits for a running one, but no longer than this.
 OVERLAP_MS = 50
-ALONE_MS = 5_000
+# How long a partition goes alone after a cycle that failed or was slow, and after a slow one of its own.
+ALONE_MS, SLOW_ALONE_MS = 5_000, 60_000
 
 
 class CycleDispatcher(Dispatcher[S]):
@@ -51,8 +52,9 @@ class CycleDispatcher(Dispatcher[S]):
 
     def _act_on(self, outcome: Outcome[S]) -> None:
         (began, timer), now = self._cycles.pop(outcome.read), self.clock.now_ms()
-        if outcome.error is not None or now - began >= SLOW_MS:
-            self._in_flight[outcome.read][0].alone_until = now + ALONE_MS
+        queue, slow = self._in_flight[outcome.read][0], now - began >= SLOW_MS
+        if outcome.error is not None or slow:
+            queue.alone_until = max(queue.alone_until, now + (SLOW_ALONE_MS if slow and timer is None else ALONE_MS))
         if timer is not None:
             timer.cancel()
             # Alone, each partition shows whether the error was its own.
@@ -61,17 +63,19 @@ class CycleDispatcher(Dispatcher[S]):
 
     def _take_back(self, reads: list[Read[S]]) -> None:
         for read in reads:
-            self._in_flight[read][0].alone_until = self.clock.now_ms() + ALONE_MS
             self._act_on(Outcome(read, run_at=0))
 
 
 def next_cycle(ready: list[PartitionQueue[S]], most: int, now: int, not_before: int) -> list[PartitionQueue[S]]:
     """Up to `most` of the partitions, which are in the order in which they became ready. None if they should wait."""
     # Finding where to start asks the broker, which the others need not wait for.
-    if alone := [one for one in ready if now < one.alone_until or one.cursor is None]:
-        return alone[:1]
-    for count, size in enumerate(accumulate(one.bytes for one in ready[:most]), 1):
+    alone = {one: None for one in ready if now < one.alone_until or one.cursor is None}
+    if not ready or ready[0] in alone:
+        return ready[:1]
+    sharing = [one for one in ready if one not in alone][:most]
+    for count, size in enumerate(accumulate(one.bytes for one in sharing), 1):
         if size >= FULL_BYTES:
             # Under a backlog waiting gains nothing, and one cycle can load while another writes.
-            return ready[:count]
-    return ready[:most] if now >= not_before else []
+            return sharing[:count]
+    # While they wait, a later partition may pass them, but not take the last worker.
+    return sharing if now >= not_before else list(alone)[: min(1, most - 1)]

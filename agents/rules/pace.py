@@ -19,7 +19,7 @@ class LoadPace:
 
     # Its share of `load.max_keys_per_second` is spent until then.
     next_load_at: int = 0
-    _gathering_until: int | None = None
+    _gathering_until: int = 0
 
     def due_limit(self, keys_per_second: float, now: int) -> int:
         """Most waiting changes to load now."""
@@ -31,11 +31,9 @@ class LoadPace:
 
     def gather_until(self, hot: bool, now: int) -> int | None:
         """Under a backlog of hot objects, batches pile up a little, so that one load serves them all."""
-        self._gathering_until = (self._gathering_until or now + _GATHER_MS) if hot else None
-        if self._gathering_until is not None and now < self._gathering_until:
-            return now + _GATHER_MS // 20
-        self._gathering_until = None
-        return None
+        until = (self._gathering_until or now + _GATHER_MS) if hot else 0
+        self._gathering_until = until if now < until else 0
+        return now + _GATHER_MS // 20 if self._gathering_until else None
 
 
 class PageSize:

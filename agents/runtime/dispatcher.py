@@ -1,6 +1,7 @@
 """Between a Kafka consumer and a Faust agent: it queues records by partition, hands out reads, and acts on outcomes.
 
-A partition has one read with the agent at a time, so its records are handled in order.
+A partition has one read with the agent at a time, so its records are handled in order. partition_queue.py
+describes each field of a `Read` and an `Outcome`.
 """
 
 import asyncio
@@ -66,6 +67,7 @@ class Dispatcher(Generic[S]):
                 await put(reads)
 
     def _next_reads(self, ready: list[PartitionQueue[S]]) -> list[Read[S]]:
+        """One partition at a time. The applier's dispatcher overrides this, to give it all that are ready."""
         return list(map(self._take, ready[:1]))
 
     def _take(self, queue: PartitionQueue[S]) -> Read[S]:

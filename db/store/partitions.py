@@ -90,6 +90,7 @@ class Partitions(Repository):
         with self._database.transaction(timeout_ms) as connection:
             swapped = swap_fences(connection, fences)
             for loaded in loads:
+                # The rows of `restock_objects`: one upsert for those found, and a delete for the rest.
                 write_load(connection, loaded)
             if checkpoints:
                 _write_checkpoints(connection, checkpoints)

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from agents.apply.dispatcher import ALONE_MS, FULL_BYTES, INTERVAL_MS, next_cycle
+from agents.apply.dispatcher import ALONE_MS, FULL_BYTES, INTERVAL_MS, SLOW_ALONE_MS, next_cycle
 from agents.rules.pace import SLOW_MS
 from agents.runtime.partition_queue import PartitionQueue
 from schemas.errors import Conflict, Outage
@@ -169,7 +169,7 @@ async def test_a_slow_partition_drops_out_and_later_shares_cycles_again(tmp_path
         await until(lambda: offsets(worker, worker.names.batches) == [2, 1, 2])
         assert names_in(worker.store) == {id_in(0): "newer", id_in(1): "new", id_in(2): "newer"}
 
-        await worker.work("applier", ALONE_MS)
+        await worker.work("applier", SLOW_ALONE_MS)
         worker.clock.advance(100)
         change(worker, range(3))
         with spy(worker.source, "load") as load:
@@ -218,17 +218,20 @@ async def test_one_partitions_fault_holds_up_no_other(tmp_path, fault):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "alone", "not_before", "chosen"),
+    ("sizes", "alone", "not_before", "workers", "chosen"),
     [
-        pytest.param([10, 10, 10], [], 0, [0, 1, 2], id="a trickle shares"),
-        pytest.param([10, 10, 10], [], 101, [], id="but not right after the last cycle"),
-        pytest.param([10, FULL_BYTES, 10], [], 101, [0, 1], id="a full cycle does not wait"),
-        pytest.param([10, 10, 10], [1], 101, [1], id="nor does a partition that goes alone"),
+        pytest.param([10, 10, 10], [], 0, 5, [0, 1, 2], id="a trickle shares"),
+        pytest.param([10, 10, 10], [], 101, 5, [], id="but not right after the last cycle"),
+        pytest.param([10, FULL_BYTES, 10], [], 101, 5, [0, 1], id="a full cycle does not wait"),
+        pytest.param([10, 10, 10], [1], 101, 5, [1], id="nor does a partition that goes alone"),
+        pytest.param([10, 10, 10], [1], 101, 1, [], id="unless it would take the last worker from an earlier one"),
+        pytest.param([10, 10, 10], [1], 0, 5, [0, 2], id="it does not go before those that need not wait"),
+        pytest.param([10, 10, 10], [0], 0, 1, [0], id="and they do not go before it"),
     ],
 )
-def test_which_partitions_go_next(sizes, alone, not_before, chosen):
+def test_which_partitions_go_next(sizes, alone, not_before, workers, chosen):
     ready = [
         PartitionQueue(n, None, Cursor(n, 0), bytes=size, alone_until=200 * (n in alone))
         for n, size in enumerate(sizes)
     ]
-    assert [one.partition for one in next_cycle(ready, 5, 100, not_before)] == chosen
+    assert [one.partition for one in next_cycle(ready, workers, 100, not_before)] == chosen

@@ -11,7 +11,6 @@ from schemas.waiting import Key
 
 CHANGES_PER_CHUNK = 5_000
 
-_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[CacheMessage]).decode
 
 
@@ -34,7 +33,7 @@ class KeySpool:
         self.changes += count_changes(message)
         if self.changes - self._written >= CHANGES_PER_CHUNK:
             try:
-                self._file.write(_encode(self._chunk) + b"\n")
+                self._file.write(msgspec.json.encode(self._chunk) + b"\n")
                 self._file.flush()
             except OSError as error:
                 raise Refused(
