@@ -76,7 +76,7 @@ class ApplyCycle:
         # A transaction that waits for one partition's rows must soon let go of the others' fences.
         timeout_ms = 2 * SLOW_MS if len(work) > 1 else None
 
-        # 1. Plan what each partition wants loaded: its batches, due changes and refreshes.
+        # 1. Plan what each partition wants loaded: the ids of its batches, due changes and refreshes.
         plans = [self._plan(one, policy, REFRESHES_PER_CYCLE // len(work), now) for one in work]
         # A change from a database's log counts only once its commit is visible, which must be so before the load.
         if commits := set().union(*map(Plan.commits, plans)):
@@ -122,6 +122,7 @@ class ApplyCycle:
             raise Outage("store", f"{self._store.database} refuses Restock's own notes: {error}") from error
 
     def _plan(self, work: PartitionWork, policy: Policy, refresh_limit: int, now: int) -> Plan:
+        """The ids end in `plan.wanted`."""
         state = work.state
         plan = Plan(policy, state.number, state.position, state.seen, now)
         plan.working_since = now if work.working_since is None else work.working_since
