@@ -1,17 +1,20 @@
 """The source: whether it answers, each type, and capture."""
 
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
+from agents.monitors.outbox_claim import deployment_of
 from db.capture import Capture
 from db.database import Database
-from db.outbox.owner import Ownership
+from db.outbox.owner import Deployment, Ownership
 from db.preflight import rights
 from db.source import Source
 from pipeline.config.layers import Config
 from pipeline.config.settings import Settings
 from pipeline.operations.check.items import REACH_MS, CheckItem, from_message, trying
 from pipeline.operations.check.types import check_type
+from schemas.errors import Outage
+from topics.cluster import Cluster
 
 _INSTALL = "Run `restock capture install`."
 _MANUAL = "docs/capture.md says what capture needs, and what it cannot see."
@@ -23,13 +26,24 @@ def check_source(config: Config, roles: Collection[str]) -> Iterator[CheckItem]:
         rights.reach(impatient)
     with closing(Source(settings.source, settings.types)) as source:
         yield CheckItem("source", "ok", f"{source.database} answers.")
+        if standby := rights.is_read_only(source.database):
+            yield _standby(settings)
         for name, definition in settings.held_types.items() if "applier" in roles else ():
             remedy = "Correct the type's settings, or its table."
             yield from trying(f"types.{name}", remedy, check_type(source, name, definition))
         if "relay" in roles and not settings.source.may_lag:
             remedy = "Let the user of source.url read the catalogue and the outbox."
             yield from trying("capture", remedy, _triggers(source.database, settings))
-            yield from trying("outbox", remedy, _outbox(source.database, settings))
+            if not standby:
+                yield from trying("outbox", remedy, _outbox(source.database, config))
+
+
+def _standby(settings: Settings) -> CheckItem:
+    detail = "It is a standby, or read-only, so it may show a change late, and no relay can empty its outbox."
+    if settings.source.may_lag:
+        return CheckItem("source.standby", "ok", f"{detail} source.may_lag says so.")
+    remedy = "Set source.may_lag = true, and with capture, run `restock run --role relay` against the primary."
+    return CheckItem("source.standby", "warning", detail, remedy)
 
 
 def _triggers(database: Database, settings: Settings) -> Iterator[CheckItem]:
@@ -43,7 +57,7 @@ def _triggers(database: Database, settings: Settings) -> Iterator[CheckItem]:
     yield from (from_message("capture", "warning", one, _MANUAL) for one in found.warnings)
 
 
-def _outbox(database: Database, settings: Settings) -> Iterator[CheckItem]:
+def _outbox(database: Database, config: Config) -> Iterator[CheckItem]:
     if (exists := rights.outbox_exists(database)) is False:
         return
     if database.path and (path := rights.unwritable(database.path)):
@@ -54,8 +68,20 @@ def _outbox(database: Database, settings: Settings) -> Iterator[CheckItem]:
         else:
             detail = "This user may not see whether there is an outbox, so no relay sends its rows."
             yield CheckItem("outbox", "warning", detail, "If capture is installed, grant the relay's rights.", [grant])
-    elif (owner := Ownership(database).owner()) and owner.prefix != settings.kafka.prefix:
+    elif (owner := Ownership(database).owner()) and _is_another(owner, config):
         remedy = "Use that deployment's Kafka settings, leave out the relay, or run `restock capture take-over`."
         yield CheckItem("outbox", "problem", f"It is relayed to {owner}.", remedy)
     else:
         yield CheckItem("outbox", "ok", "The relay may read and empty it.")
+
+
+def _is_another(owner: Deployment, config: Config) -> bool:
+    kafka = config.settings.kafka
+    if Deployment(kafka.prefix, "", kafka.bootstrap_servers or "", str(config.folder.resolve())).succeeds(owner):
+        return False
+    if kafka.prefix != owner.prefix or kafka.bootstrap_servers is None:
+        return True
+    # One cluster can have many addresses. If it does not answer, that is an item of its own.
+    with suppress(Outage):
+        return not deployment_of(Cluster(kafka), config.folder).shares_topics(owner)
+    return False

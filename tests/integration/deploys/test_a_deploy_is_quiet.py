@@ -127,6 +127,7 @@ def test_restarting_every_worker_in_turn_under_writes_raises_no_alert(system, si
     assert [one["state"] for one in after["stopped_workers"]] == ["stopped"] * size
 
 
+@pytest.mark.long
 def test_a_replica_that_stays_stopped_becomes_a_problem_and_a_crash_is_one_without_grace(system):
     stopped, killed = system.replica("stopped", deploy={"grace_ms": 6000}), system.replica("killed", deploy=PATIENT)
     failed, remote = system.replica("failed", deploy=PATIENT), afar(system)

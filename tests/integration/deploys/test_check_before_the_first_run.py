@@ -18,7 +18,7 @@ from db.preflight.rows import SAMPLE_ROWS
 from tests.conftest import own_server
 from tests.integration.formats.test_schema_registry import registry  # noqa: F401
 from tests.integration.kafka.test_managed_cluster import login
-from tests.support.harness import Sql
+from tests.support.harness import CREATE_ITEM, Sql
 from tests.support.servers import Kafka
 from tests.support.servers.proxy import Proxy
 from tests.support.waiting import eventually
@@ -183,6 +183,30 @@ def test_a_store_of_another_owner_encoding_or_release_is_a_problem(system, postg
         connection.exec_driver_sql(f"CREATE DATABASE {database}_latin TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
     replica.configure(store={"url": f"{postgres_url}_latin"})
     assert "UTF8" in check(replica, code=1)["store.encoding"][0]["remedy"]
+
+
+def test_an_outbox_that_another_deployment_relays_from_is_a_problem(system):
+    replica = system.replica()
+    replica.run("capture", "install")
+    replica.run("capture", "take-over")
+    alias = system.bootstrap_servers.replace("127.0.0.1", "localhost")
+    assert "outbox" not in check(system.replica("same", kafka={"bootstrap_servers": alias}), code=0)
+    [item] = check(system.replica("other", kafka={"prefix": f"{system.prefix}-2"}), code=1)["outbox"]
+    assert system.prefix in item["detail"] and "take-over" in item["remedy"]
+
+
+@pytest.mark.long
+def test_a_standby_is_named_as_a_source_and_refused_as_a_store(new_system, own_postgres):
+    system = new_system(source_url=own_postgres.create_database())
+    system.source(CREATE_ITEM)
+    replica = system.replica()
+    replica.run("capture", "install")
+    (own_postgres.folder / "data" / "standby.signal").touch()
+    own_postgres.ready_message = "ready to accept read-only connections"
+    own_postgres.restart()
+    assert results(check(replica, code=0)) == {"source.standby": "warning"}
+    replica.configure(source={"may_lag": True}, store={"url": system.source.url})
+    assert results(check(replica, code=1)) == {"store.rights": "problem"}
 
 
 def test_sqlite_files_are_neither_made_nor_converted(new_system):
