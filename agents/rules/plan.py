@@ -7,7 +7,7 @@ from itertools import chain, repeat
 from msgspec import Struct
 
 from agents.rules.letters import closing, object_letter, opening, retry_records
-from agents.rules.retry import RetryPolicy, after_load, arrive, repair, rescans, with_visibility
+from agents.rules.retry import RetryPolicy, after_load, arrive, repair, rescans, resync, with_visibility
 from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from schemas.commits import Commit, Visibility
 from schemas.messages import RESYNC_ID, REWOUND, BatchMessage, Commits, Group, Origin
@@ -99,7 +99,8 @@ class Plan:
             if delay_ms is None:
                 continue
             if group.op == "resync":
-                self._order(group.type, "a resync was announced", group.committed and not self._policy.may_lag)
+                committed = group.committed and not self._policy.may_lag
+                self._scans += resync(group.type, self._now, self._policy.retry_policy, committed)
                 self._logged_scans[group.type].update((group.commits or {}).get(RESYNC_ID, ()))
             elif batch.partitions != partitions:
                 # Its objects belong to other partitions now, and our fence would not protect them.
@@ -197,8 +198,8 @@ class Plan:
                 policy=policy.retry_policy,
             )
 
-    def _order(self, type_name: str, reason: str, committed: bool = False) -> None:
-        self._scans += repair(type_name, reason, self._now, self._policy.retry_policy, committed)
+    def _order(self, type_name: str, reason: str) -> None:
+        self._scans += repair(type_name, reason, self._now, self._policy.retry_policy)
 
 
 def _unseen(group: Group, visibility: Visibility) -> Commits:

@@ -11,6 +11,7 @@ from pipeline.status.report import (
     ReplicaState,
     ReplicaStatus,
     Report,
+    TypeStatus,
     WorkerState,
     WorkerStatus,
 )
@@ -30,6 +31,12 @@ def summarise(facts: Facts) -> Report:
         at=facts.at,
         findings=findings,
         replicas=[_replica(facts, name, flow, findings) for name in facts.replicas],
+        types=[
+            TypeStatus(name, replica, proved_at)
+            for replica in facts.replicas
+            if (store := facts.store(replica))
+            for name, proved_at in sorted(store.proved_at.items())
+        ],
         queues=flow,
         workers=[_worker(facts, beat) for beat in sorted(facts.heartbeats or (), key=lambda beat: beat.started_at)],
         batch_size=round(objects / batches, 1) if batches else None,
