@@ -15,7 +15,7 @@ from psycopg import DataError, RawCursor
 from db.names import quote
 from db.source.session import VALUE_BYTES, Column, Row, Selection, Session, Table
 from db.source.values import each, embed_json, floats, iso_text
-from schemas.errors import TooLarge
+from schemas.errors import Conflict, TooLarge
 from schemas.objects import Kind
 
 
@@ -83,6 +83,10 @@ _TABLE = """
 SELECT attname,
     array_position((SELECT conkey FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p'), attnum)
 FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+# Of the tables that this transaction has read. pg_class is as of its snapshot, and the function is not.
+_REWRITTEN = """
+SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
+WHERE pid = pg_backend_pid() AND relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))"""
 _TABLE_NAMES = """
 SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE nspname = coalesce($1, current_schema()) AND strpos($2, relkind::text) > 0 AND NOT relispartition"""
@@ -103,8 +107,17 @@ _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 class PostgresqlSession(Session):
+    _found_nothing = False
+
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]:
-        return self._execute(sql, params).fetchall()
+        rows = self._execute(sql, params).fetchall()
+        self._found_nothing |= not rows
+        return rows
+
+    def check_snapshot(self) -> None:
+        # A table that ALTER TABLE or TRUNCATE has written anew since the snapshot was taken is empty in it.
+        if self._found_nothing and (rewritten := self.fetch(_REWRITTEN)):
+            raise Conflict(f"table {rewritten[0][0]} was rewritten during a read, which is tried again")
 
     def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
         sizes = (f"coalesce(octet_length(c{at}), 0)" for at in selection.unbounded)

@@ -90,6 +90,9 @@ class Session(ABC):
         # Lives as long as the connection.
         self.notes = notes
 
+    def check_snapshot(self) -> None:  # noqa: B027
+        """After the statements of a snapshot. Raises Conflict if what they found may never have been true."""
+
     def ref(self, name: str, alias: str = "t") -> str:
         return f"{alias}.{self.quote(name)}"
 

@@ -142,6 +142,8 @@ class Source:
                     if type_name and self._types[type_name].allow_row_security:
                         session.allow_row_security()
                     yield session
+                    if snapshot:
+                        session.check_snapshot()
                 except DRIVER_ERRORS as error:
                     if type_name and (fault := statement_fault(error)):
                         raise (TooSlow if is_too_slow(error) else TypeOutage)(type_name, fault) from error

@@ -1,10 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import pytest
 
 from db.source.reader import Reader
+from schemas.errors import Outage
 from schemas.objects import Kind
 from tests.integration.source.conftest import objects, scan_all
+from tests.support.harness import Sql
+from tests.support.waiting import eventually
 
 LINES = {"lines": {"table": "line", "on": "item_id", "exclude": ["item_id"]}}
+WAITING_FOR_A_TABLE = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
 
 
 @pytest.fixture
@@ -96,3 +103,25 @@ def test_children_that_are_joined_against_the_foreign_keys_are_warned_of(shop):
     assert not warnings("word", "free")
     assert not warnings("line", "item_id", table="extra")
     assert not warnings("word", "t", table="shown", key="id")
+
+
+@pytest.mark.parametrize("rewritten", ["item ALTER total", "line ALTER item_id"])
+def test_a_load_that_waited_for_a_rewrite_does_not_take_the_table_for_empty(shop_on, rewritten):
+    shop = shop_on("postgresql")
+    shop.run("CREATE TABLE item (id int PRIMARY KEY, total int)", "CREATE TABLE line (n int PRIMARY KEY, item_id int)")
+    shop.run("INSERT INTO item VALUES (1, 3)", "INSERT INTO line VALUES (10, 1)")
+    source, sql = shop.source(children=LINES), Sql(shop.url)
+    before = objects(source.load("item", ["1"]))
+
+    def load():
+        # An outage is tried again.
+        with suppress(Outage):
+            return objects(source.load("item", ["1"]))
+        return objects(source.load("item", ["1"]))
+
+    with ThreadPoolExecutor() as pool:
+        with sql.transaction() as migration:
+            migration(f"ALTER TABLE {rewritten} TYPE bigint")
+            loading = pool.submit(load)
+            eventually(lambda: loading.done() or sql(WAITING_FOR_A_TABLE))
+        assert loading.result() == before == {"1": {"id": 1, "total": 3, "lines": [{"n": 10}]}}
