@@ -139,7 +139,8 @@ class ScanRunner:
             self._stop_unless_ours()
             add_page(count, page)
             extras.add(page)
-        if identity.filled and self._guard.objection(type_name, count):
+        is_news = identity.filled and not self.store.comparisons.mass_deletes([type_name])
+        if is_news and self._guard.objection(type_name, count):
             # Deletes that were announced, or a resync, may be on their way.
             self.arrivals.await_changes()
             count.extras = sum(len(self._reconciler.recheck(page).differences) for page in extras)

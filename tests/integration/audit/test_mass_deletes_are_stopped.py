@@ -7,7 +7,7 @@ import pytest
 from tests.integration.audit.findings import assert_held, finding, until_ended, until_found
 from tests.integration.status.watching import status
 from tests.support.harness import CREATE_ITEM, Sql
-from tests.support.mishaps import SHORT_RETRIES, assert_catches_up
+from tests.support.mishaps import SHORT_RETRIES, assert_catches_up, delete_topic, expire
 
 FAST_AUDIT = {"interval_ms": 200}
 NO_AUDIT = {"interval_ms": 0}
@@ -99,6 +99,33 @@ def test_rows_that_a_view_hides_are_kept_by_the_second_scan(system):
 
     system.source("UPDATE tenant SET active = 1")
     assert_catches_up(system, replica)
+
+
+@pytest.mark.long
+def test_other_rows_in_place_of_the_old_ones_do_not_hide_the_loss_from_the_audit(system):
+    system.add_items(range(300))
+    replica = system.replica()
+    replica.start()
+    system.source("DELETE FROM item")
+    system.add_items(range(1000, 2000))
+    replica.store("UPDATE restock_replica SET verified_at = 0")
+    assert_held(replica, 300, 300)
+    assert len(replica.objects()) == 1300
+
+
+@pytest.mark.long
+def test_the_repair_of_a_gap_updates_but_deletes_nothing(system):
+    system.add_items(range(300))
+    replica = system.replica(verify=NO_AUDIT)
+    assert replica.start().stop() == 0
+    system.source("DELETE FROM item WHERE id > 0")
+    system.source("UPDATE item SET name = 'lost with the log'")
+    system.announce({"id": 0, "op": "update"})
+    expire(system, "cache-messages")
+    delete_topic(system, "batches")
+    replica.start()
+    assert_held(replica, 299, 300)
+    replica.until(lambda: replica.objects()["0"]["name"] == "lost with the log")
 
 
 def test_a_fill_that_starts_again_keeps_what_an_earlier_try_wrote(system):
