@@ -1,4 +1,4 @@
-"""The faults. Each is a generator that yields the seconds until its next step, so that they can overlap."""
+"""The faults that overlap. Each is a generator that yields the seconds until its next step."""
 
 import heapq
 import itertools
@@ -7,34 +7,55 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from tests.support.waiting import eventually
 
 SESSION_SECONDS = 3
-KINDS = ["kill", "freeze", "leave", "join", "broker", "source", "store"]
-# After one of each kind, each round of twenty goes on with these.
-MORE = [*["kill"] * 5, *["freeze"] * 5, "leave", "source", "store"]
+DATABASE_TIMEOUT_SECONDS = 5
+LEAVE_SECONDS = 30
+SERVERS, LINKS = ("broker", "source", "store"), ("kafka", "source", "store")
+KINDS = [
+    *("kill", "freeze", "leave", "join"),
+    *SERVERS,
+    *(f"{how}_{link}" for how in ("silence", "sever") for link in LINKS),
+]
+# After one of each kind, a stage goes on with these.
+MORE = [*["kill"] * 4, *["freeze"] * 3, "leave", *SERVERS]
 
 
 class Chaos:
-    def __init__(self, replicas, servers, seed, say):
+    def __init__(self, fleet, cluster, databases, seed, say):
         self.counts = Counter()
-        # Workers that were told to leave, and those that were killed.
-        self.left, self.killed = [], []
-        self._servers, self._say = dict(servers), say
-        self._untouched = [(replica, worker) for replica in replicas for worker in replica.workers]
-        self._replicas = replicas
+        self._fleet, self._cluster, self._databases, self._say = fleet, cluster, databases, say
         self._random = random.Random(seed)
         self._steps, self._order = [], itertools.count()
-        self._pool = ThreadPoolExecutor(len(servers))
+        self._untouched, self._restarting, self._survivor = [], set(), None
+        self._pool = ThreadPoolExecutor(len(SERVERS))
+        self._faults = {
+            "kill": self._kill,
+            "freeze": self._freeze,
+            "leave": self._leave,
+            "join": self._join,
+            **{name: partial(self._restart, name) for name in SERVERS},
+            **{f"silence_{link}": partial(self._silence, link) for link in LINKS},
+            **{f"sever_{link}": partial(self._sever, link) for link in LINKS},
+        }
 
     def run(self, gap_seconds, enough):
         """Start a fault about every `gap_seconds` until `enough()`, and return once all have ended."""
+        self._untouched = self._fleet.running
+        # Its connections are the ones to be severed. It is never replaced, so it has to get over that by itself.
+        self._survivor = self._random.choice(self._untouched)
         self._schedule(self._start_faults(gap_seconds, enough), 0)
-        with self._pool:
-            while self._steps:
-                at, _, fault = heapq.heappop(self._steps)
-                time.sleep(max(0, at - time.monotonic()))
-                if (seconds := next(fault, None)) is not None:
-                    self._schedule(fault, seconds)
+        while self._steps:
+            at, _, fault = heapq.heappop(self._steps)
+            time.sleep(max(0, at - time.monotonic()))
+            if (seconds := next(fault, None)) is not None:
+                self._schedule(fault, seconds)
+
+    def close(self):
+        self._pool.shutdown()
 
     def _schedule(self, fault, seconds):
         heapq.heappush(self._steps, (time.monotonic() + seconds, next(self._order), fault))
@@ -46,64 +67,102 @@ class Chaos:
                 if enough():
                     return
                 self.counts[kind] += 1
-                self._schedule(self._restart(kind) if kind in KINDS[4:] else getattr(self, f"_{kind}")(), 0)
+                self._schedule(self._faults[kind](), 0)
 
-    def _take_worker(self, kind):
-        while not self._untouched:
+    def _take_worker(self, what, sparing=None):
+        while not (candidates := [member for member in self._untouched if member is not sparing]):
             yield 0.1
-        replica, worker = self._untouched.pop(self._random.randrange(len(self._untouched)))
-        self._say(f"{kind} {worker.log_path.stem}")
-        return replica, worker
+        member = self._random.choice(candidates)
+        self._untouched.remove(member)
+        self._say(f"{what} {member.name}")
+        return member
 
     def _kill(self):
-        replica, worker = yield from self._take_worker("kill -9")
-        worker.kill()
-        self.killed.append(worker)
+        member = yield from self._take_worker("kill -9", sparing=self._survivor)
+        member.fate = "killed"
+        member.close()
         yield self._random.uniform(0, 2)
-        yield from self._replace(replica)
+        yield from self._replace(member)
 
     def _freeze(self):
-        replica, worker = yield from self._take_worker("freeze")
-        worker.signal(signal.SIGSTOP)
+        member = yield from self._take_worker("freeze")
+        member.worker.signal(signal.SIGSTOP)
         yield SESSION_SECONDS + self._random.uniform(1, 4)
-        worker.signal(signal.SIGCONT)
-        self._untouched.append((replica, worker))
+        member.worker.signal(signal.SIGCONT)
+        self._untouched.append(member)
 
     def _leave(self):
-        replica, worker = yield from self._take_worker("SIGTERM")
-        yield from self._terminate(worker)
+        member = yield from self._take_worker("SIGTERM", sparing=self._survivor)
+        yield from self._terminate(member)
         yield self._random.uniform(1, 3)
-        yield from self._replace(replica)
+        yield from self._replace(member)
 
     def _join(self):
-        worker = self._random.choice(self._replicas).spawn()
-        self._say(f"join {worker.log_path.stem}")
+        member = self._fleet.spawn(self._random.choice(self._untouched or self._fleet.running).replica)
+        self._say(f"join {member.name}")
         yield self._random.uniform(4, 8)
-        yield from self._terminate(worker)
+        yield from self._terminate(member)
 
-    def _terminate(self, worker):
+    def _terminate(self, member):
         # Before its first line of log, a process has no handler for the signal.
-        while not worker.log and worker.process.poll() is None:
+        while not member.worker.log and member.worker.process.poll() is None:
             yield 0.1
-        worker.signal(signal.SIGTERM)
-        self.left.append(worker)
+        member.fate = "left"
+        member.worker.signal(signal.SIGTERM)
+        self._schedule(self._see_out(member), 0)
 
-    def _replace(self, replica):
-        worker = replica.spawn()
+    def _see_out(self, member):
+        """One that does not leave in time is killed, and its exit code fails the run."""
+        deadline = time.monotonic() + LEAVE_SECONDS
+        while member.worker.process.poll() is None and time.monotonic() < deadline:
+            yield 0.1
+        member.close()
+
+    def _replace(self, member):
+        successor = self._fleet.spawn(member.replica)
         # A fault tests little in a worker that has not begun to work.
         yield 2
-        self._untouched.append((replica, worker))
+        self._untouched.append(successor)
+
+    def _silence(self, link):
+        """What was sent meanwhile arrives at the end, also on connections that the worker has given up."""
+        member = yield from self._take_worker(f"silence the link to {link} of")
+        proxies = member.proxies[link]
+        if self._random.random() < 1 / 3:
+            proxies = [self._random.choice(proxies)]
+        for proxy in proxies:
+            proxy.hang()
+        yield self._random.uniform(4, 10)
+        for proxy in proxies:
+            proxy.restore()
+        self._untouched.append(member)
+
+    def _sever(self, link):
+        def most(connections):
+            return self._random.sample(connections, len(connections) - len(connections) // 3)
+
+        # Its server may be down just now.
+        deadline = time.monotonic() + 30
+        while not (severed := sum(proxy.sever(most) for proxy in self._survivor.proxies[link])):
+            assert time.monotonic() < deadline, f"{self._survivor.name} does not connect to {link}"
+            yield 0.5
+        self._say(f"sever {severed} connections to {link} of {self._survivor.name}")
 
     def _restart(self, name):
-        while name not in self._servers:
+        crash = self.counts[name] % 3 != 0
+        while name in self._restarting:
             yield 0.1
-        server, crash = self._servers.pop(name), self._random.random() < 0.5
-        self._say(f"{'crash' if crash else 'stop'} the {name}")
+        self._restarting.add(name)
+        server = self._random.choice(self._cluster.brokers) if name == "broker" else self._databases[name]
+        self._say(f"{'crash' if crash else 'stop'} the {name} {getattr(server, 'node_id', '')}")
         yield from self._in_background(server.kill if crash else server.stop)
-        yield self._random.uniform(0, 2)
+        # A broker stays away until others have been elected in its place.
+        yield self._random.uniform(4, 8) if name == "broker" else self._random.uniform(0, 2)
         yield from self._in_background(server.start)
+        if name == "broker":
+            yield from self._in_background(partial(eventually, self._cluster.is_in_sync, 120))
         self._say(f"the {name} is back")
-        self._servers[name] = server
+        self._restarting.remove(name)
 
     def _in_background(self, action):
         future = self._pool.submit(action)

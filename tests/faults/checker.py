@@ -23,6 +23,12 @@ CREATE FUNCTION note_return() RETURNS trigger LANGUAGE plpgsql SET enable_seqsca
     RETURN NULL;
 END $$;
 CREATE TRIGGER returned AFTER INSERT ON restock_objects FOR EACH ROW EXECUTE FUNCTION note_return();
+
+CREATE TABLE repair (reason text);
+CREATE FUNCTION note_repair() RETURNS trigger LANGUAGE plpgsql AS
+$$ BEGIN INSERT INTO repair VALUES (coalesce(to_jsonb(new)->>'reason', 'refresh')); RETURN NULL; END $$;
+CREATE TRIGGER scanned AFTER INSERT ON restock_scans FOR EACH ROW EXECUTE FUNCTION note_repair();
+CREATE TRIGGER refreshed AFTER INSERT ON restock_refreshes FOR EACH ROW EXECUTE FUNCTION note_repair();
 """
 IN_SOURCE = "SELECT id::text, version, id, version, serial, born FROM item"
 IN_STORE = (
@@ -31,14 +37,28 @@ IN_STORE = (
 )
 
 
-def execute(url, script):
-    with psycopg.connect(url) as connection:
-        cursor = connection.execute(script)
+def execute(url, script, parameters=None):
+    with psycopg.connect(url, connect_timeout=5) as connection:
+        cursor = connection.execute(script, parameters)
         return cursor.fetchall() if cursor.description else []
 
 
 def different(source_url, store_url):
     return {row[0] for row in set(execute(source_url, IN_SOURCE)) ^ set(execute(store_url, IN_STORE))}
+
+
+def stale_among(source_url, store_url, keys):
+    """Of these keys, those that differ: {key: the store's row, or None}."""
+    keys = "{" + ",".join(map(str, keys)) + "}"
+    true = execute(source_url, IN_SOURCE + " WHERE id = ANY(%s::int[])", [keys])
+    held = execute(store_url, IN_STORE + " WHERE o.type = 'item' AND o.id = ANY(%s::text[])", [keys])
+    rows = {row[0]: row for row in held}
+    return {int(row[0]): rows.get(row[0]) for row in set(true) ^ set(held)}
+
+
+def take_repairs(store_url):
+    """The reason for each scan, and "refresh" for each object, that was ordered since the last call."""
+    return [reason for (reason,) in execute(store_url, "DELETE FROM repair RETURNING reason")]
 
 
 def gone_back(source_url, store_url):

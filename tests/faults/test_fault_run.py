@@ -1,11 +1,14 @@
 """The short form of `make faults`, and proof that its checker sees what it claims to."""
 
+import msgspec
 import pytest
 
+from pipeline.status.report import Finding
 from tests.conftest import skip_or_fail
 from tests.faults import checker
 from tests.faults.chaos import KINDS
 from tests.faults.run import fault_run
+from tests.faults.watch import GRACE_SECONDS, ReplicaWatch, objections
 from tests.faults.writer import TABLES
 from tests.support.servers import NotInstalled
 from tests.support.stores import open_store
@@ -13,11 +16,13 @@ from tests.support.stores import open_store
 
 def test_one_fault_of_each_kind_breaks_no_promise(tmp_path):
     try:
-        summary = fault_run(tmp_path, faults=len(KINDS), changes=20_000, seed=1, say=print)
+        summary = fault_run(tmp_path, faults=len(KINDS) + 1, changes=20_000, seed=1, say=print)
     except NotInstalled as missing:
         skip_or_fail(missing)
     assert summary["passed"], summary
-    assert summary["faults_by_kind"].keys() == set(KINDS)
+    assert summary["faults_by_kind"].keys() == {*KINDS, "lost_tail"}
+    assert summary["repaired_after_lost_tails"], "the tail held no change"
+    assert all(summary["vouched_seconds"].values()), "the watch never heard from `status`"
 
 
 def put(serial, born):
@@ -49,3 +54,76 @@ def test_the_checker_sees_a_step_back_that_was_mended_since(postgres_url, steps,
     checker.execute(postgres_url, put(3, 3))
     assert not checker.different(postgres_url, postgres_url)
     assert checker.gone_back(postgres_url, postgres_url) == ({"1"} if went_back else set())
+
+
+@pytest.fixture
+def database(postgres_url):
+    """Both the source and the store."""
+    open_store(postgres_url).close()
+    checker.execute(postgres_url, TABLES + ";" + checker.TRIGGERS)
+    return postgres_url
+
+
+def test_the_checker_sees_a_repair_that_has_ended(database):
+    checker.execute(
+        database,
+        "INSERT INTO restock_scans (type, reason, due_at) VALUES ('item', 'a gap', 0); DELETE FROM restock_scans;"
+        "INSERT INTO restock_refreshes (part, type, id) VALUES (0, 'item', '1'); DELETE FROM restock_refreshes",
+    )
+    assert checker.take_repairs(database) == ["a gap", "refresh"]
+    assert not checker.take_repairs(database)
+
+
+CREATE, UPDATE = "INSERT INTO item VALUES (1, 1, 1, 1)", "UPDATE item SET serial = serial + 1"
+# Numbers are samples, each with the seconds for which `status` has vouched since the last.
+HALF = GRACE_SECONDS / 2
+
+
+@pytest.mark.parametrize(
+    ("steps", "caught"),
+    [
+        pytest.param([CREATE, put(1, 1), 0, HALF, HALF], False, id="right"),
+        pytest.param([CREATE, 0, HALF, HALF], True, id="missing"),
+        pytest.param([put(1, 1), 0, HALF, HALF], True, id="not removed"),
+        pytest.param([CREATE, put(1, 1), UPDATE, 0, HALF, HALF, put(2, 1), HALF], True, id="old, and mended too late"),
+        pytest.param([CREATE, 0, HALF, put(1, 1), HALF], False, id="mended in time"),
+        pytest.param([CREATE, HALF, HALF], False, id="vouched for before it was wrong"),
+        pytest.param([CREATE, 0, 0, 0], False, id="status says so"),
+        pytest.param([CREATE, 0, HALF, 0, HALF], True, id="status says so only for a moment"),
+        pytest.param([CREATE, put(1, 1), UPDATE, 0, UPDATE, HALF, UPDATE, HALF], True, id="the source moves on"),
+        pytest.param([CREATE, 0, UPDATE, put(1, 1), HALF, UPDATE, put(2, 1), HALF], False, id="one step behind"),
+        pytest.param([CREATE + "; ROLLBACK", 0, HALF, HALF], False, id="rolled back"),
+    ],
+)
+def test_the_watch_sees_a_replica_that_is_wrong_while_status_vouches(database, steps, caught):
+    watch = ReplicaWatch(database, database)
+    for step in steps:
+        checker.execute(database, step) if isinstance(step, str) else watch.sample(step)
+    assert watch.healthy_while_wrong == ({1} if caught else set())
+
+
+def test_the_watch_returns_to_keys_that_are_no_longer_written(database):
+    watch = ReplicaWatch(database, database)
+    checker.execute(database, f"{CREATE}; INSERT INTO item VALUES (9000, 1, 1, 1); {put(1, 1)}")
+    watch.sample(0)
+    checker.execute(database, REMOVE)
+    for _ in range(8):
+        watch.sample(HALF)
+    assert 1 in watch.healthy_while_wrong
+
+
+@pytest.mark.parametrize(
+    ("state", "findings", "vouches"),
+    [
+        ("current", [], True),
+        ("behind", [], False),
+        ("current", [Finding("drift", "problem", 0, "", "", "east")], False),
+        ("current", [Finding("broker_down", "problem", 0, "", "")], False),
+        ("current", [Finding("drift", "problem", 0, "", "", "west")], True),
+        ("current", [Finding("waiting", "notice", 0, "", "", "east")], True),
+        ("current", [Finding("dead_letters", "problem", 0, "", "", "east")], True),
+    ],
+)
+def test_only_a_problem_of_the_replica_itself_excuses_it(state, findings, vouches):
+    report = {"replicas": [{"name": "east", "state": state}], "findings": msgspec.to_builtins(findings)}
+    assert (not objections(report, "east")) == vouches

@@ -1,8 +1,11 @@
 """The application: transactions on a moving range of keys, announced in packed records."""
 
 import random
+import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psycopg
 from confluent_kafka import Producer
@@ -38,23 +41,36 @@ class Writer:
         self._system, self._partitions = system, partitions
         self._random = random.Random(seed)
         self._failures = []
+        self._producer = None
+
+    @contextmanager
+    def writing(self, per_second):
+        """Write at this mean rate during the block, which ends once Kafka has every message. Gives a future."""
+        stop = threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(self._run, per_second, stop)
+            try:
+                yield running
+            finally:
+                stop.set()
+        running.result()
+
+    def _run(self, per_second, stop):
+        # A new one each time: a log that has lost its tail would refuse the sequence numbers of the last.
         self._producer = Producer(
             {
-                "bootstrap.servers": system.bootstrap_servers,
+                "bootstrap.servers": self._system.bootstrap_servers,
                 "enable.idempotence": True,
                 "message.timeout.ms": 0,
                 "reconnect.backoff.max.ms": 500,
                 "log_level": 0,
             }
         )
-
-    def run(self, per_second, stop):
-        """Write at this mean rate until the event `stop` is set, and return once the broker has every message."""
-        began = time.monotonic()
+        began, before = time.monotonic(), self.changes
         while not stop.is_set():
             try:
                 with psycopg.connect(self._system.source.url, connect_timeout=5) as connection:
-                    while not stop.wait(began + self.changes / per_second - time.monotonic()):
+                    while not stop.wait(began + (self.changes - before) / per_second - time.monotonic()):
                         self._transact(connection)
             except psycopg.OperationalError:
                 stop.wait(0.2)

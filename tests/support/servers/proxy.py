@@ -17,7 +17,8 @@ class Proxy:
         self.port = free_port()
         self.url = self._target.set(host="127.0.0.1", port=self.port).render_as_string(hide_password=False)
         self._listener = None
-        self._connections = set()
+        self._connections = []
+        self._severed = set()
         self._flowing = asyncio.Event()
         # Seconds by which each answer of the server is held back.
         self.delay = 0.0
@@ -29,6 +30,13 @@ class Proxy:
     def hang(self):
         """Keep and accept connections but forward nothing, like a network that drops packets."""
         self._run(self._listen(flowing=False))
+
+    def sever(self, choose=list):
+        """Never forward on the open connections again, nor close them, like a firewall that has forgotten them.
+
+        New connections work. `choose` picks from the list of open ones. Returns how many it picked.
+        """
+        return self._run(self._sever(choose))
 
     def restore(self):
         """Accept and forward again. What `hang` held back is delivered."""
@@ -48,7 +56,7 @@ class Proxy:
         self._loop.close()
 
     def _run(self, coroutine):
-        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _listen(self, flowing):
         if flowing:
@@ -57,6 +65,11 @@ class Proxy:
             self._flowing.clear()
         if self._listener is None:
             self._listener = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
+
+    async def _sever(self, choose):
+        chosen = choose([one for one in self._connections if one not in self._severed])
+        self._severed.update(chosen)
+        return len(chosen)
 
     async def _cut(self):
         if self._listener:
@@ -72,29 +85,38 @@ class Proxy:
             writer.transport.abort()
             return
         connection = asyncio.create_task(self._serve(reader, writer))
-        self._connections.add(connection)
+        self._connections.append(connection)
         connection.add_done_callback(lambda _: writer.transport.abort())
-        connection.add_done_callback(self._connections.discard)
+        connection.add_done_callback(self._connections.remove)
+        connection.add_done_callback(self._severed.discard)
 
     async def _serve(self, from_client, to_client):
-        await self._flowing.wait()
+        connection = asyncio.current_task()
+        await self._until_flowing(connection)
         with contextlib.suppress(OSError):
             from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
             try:
-                await asyncio.gather(self._copy(from_client, to_server), self._copy(from_server, to_client, True))
+                await asyncio.gather(
+                    self._copy(connection, from_client, to_server), self._copy(connection, from_server, to_client, True)
+                )
             finally:
                 to_server.transport.abort()
 
-    async def _copy(self, reader, writer, answers=False):
+    async def _copy(self, connection, reader, writer, answers=False):
         with contextlib.suppress(OSError):
             while data := await reader.read(65536):
                 if answers and self.delay:
                     await asyncio.sleep(self.delay)
-                await self._flowing.wait()
+                await self._until_flowing(connection)
                 writer.write(self._rewrite(data) if answers else data)
                 await writer.drain()
-        await self._flowing.wait()
+        await self._until_flowing(connection)
         writer.close()
+
+    async def _until_flowing(self, connection):
+        await self._flowing.wait()
+        if connection in self._severed:
+            await asyncio.Future()
 
     def _rewrite(self, answer):
         return answer
@@ -106,7 +128,18 @@ class KafkaProxy(Proxy):
     def __init__(self, bootstrap_servers):
         super().__init__(f"kafka://{bootstrap_servers}")
         self.bootstrap_servers = f"127.0.0.1:{self.port}"
+        self._peers = [self]
+
+    @classmethod
+    def for_cluster(cls, bootstrap_servers):
+        """One for each broker. They advertise each other, so a client that comes by one uses only these."""
+        proxies = [cls(address) for address in bootstrap_servers.split(",")]
+        for proxy in proxies:
+            proxy._peers = proxies
+        return proxies
 
     def _rewrite(self, answer):
-        host = self._target.host.encode()
-        return answer.replace(host + self._target.port.to_bytes(4, "big"), host + self.port.to_bytes(4, "big"))
+        for peer in self._peers:
+            host = peer._target.host.encode()
+            answer = answer.replace(host + peer._target.port.to_bytes(4, "big"), host + peer.port.to_bytes(4, "big"))
+        return answer

@@ -1,0 +1,99 @@
+"""Waits for the replicas while the writer rests, and collects what is wrong with them."""
+
+import time
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+from agents.reconcile.barrier import Barrier
+from pipeline.config.layers import load
+from pipeline.operations.connections import Connections
+from schemas.errors import Outage
+from tests.faults import checker
+from tests.faults.watch import objections, status_of
+
+RETRY_SECONDS = 15
+PATIENCE_SECONDS = 120
+PENDING = "SELECT 1 FROM restock_waiting WHERE state IN ('looking', 'parked') UNION SELECT 1 FROM restock_outbound"
+REPAIRING = (
+    "SELECT reason FROM restock_scans WHERE due_at <= extract(epoch FROM now()) * 1000"
+    " UNION SELECT 'refreshes' FROM restock_refreshes"
+)
+
+
+class Judge:
+    def __init__(self, system, fleet, say):
+        # The run passes if all of these stay empty.
+        self.findings = {"stuck": [], "different": [], "needless_repairs": []}
+        self.objects_repaired = 0
+        self._system, self._fleet, self._say = system, fleet, say
+
+    def after_faults(self):
+        """These faults lose no record, so the replicas have to be right without any repair."""
+        self._until_recovered()
+        # The next load of a watched object may be one retry interval away.
+        self.findings["different"] += _lasting(self._different, RETRY_SECONDS + 5)
+        self.findings["needless_repairs"] += self._take_repairs()
+
+    def after_lost_tail(self):
+        """Repairs are due now. None may be left to run later, when it could hide a lost change."""
+        self._until_recovered()
+        self.findings["different"] += _lasting(self._different, PATIENCE_SECONDS)
+        self._until_recovered()
+        self._until_none(lambda: [row for replica in self._system.replicas for row in replica.store(REPAIRING)])
+        for replica in self._system.replicas:
+            replica.cancel_second_scan()
+        repairs = Counter(self._take_repairs())
+        self._say(f"repairs: {dict(repairs)}")
+        self.objects_repaired += repairs["refresh"]
+
+    def after_last_rounds(self):
+        """Hurries the retry rounds that remain."""
+        self._system.replicas[0].run("config", "set", "retry.attempts", 0)
+        self._system.replicas[0].run("config", "set", "retry.interval_ms", 2000)
+        self._until_none(lambda: [f"{one.name} has rounds left" for one in self._system.replicas if one.store(PENDING)])
+        self.after_faults()
+
+    def _until_recovered(self):
+        for replica in self._system.replicas:
+            with closing(Connections(load(replica.config))) as connections:
+                self._until_none(partial(_not_loaded, connections))
+        self._say("every change has had a load")
+        self._until_none(self._objections)
+        self._say("every worker says healthy and current")
+
+    def _until_none(self, complaints):
+        if not self.findings["stuck"]:
+            self.findings["stuck"] += _lasting(complaints, PATIENCE_SECONDS)
+
+    def _objections(self):
+        reports = {member.name: status_of(member.worker, 10) for member in self._fleet.running}
+        return [
+            f"{worker} says of {replica.name}: {objection}"
+            for worker, report in reports.items()
+            for replica in self._system.replicas
+            for objection in objections(report, replica.name)
+        ]
+
+    def _different(self):
+        source, replicas = self._system.source.url, self._system.replicas
+        return [f"{one.name} {id_}" for one in replicas for id_ in checker.different(source, one.store.url)]
+
+    def _take_repairs(self):
+        return [reason for replica in self._system.replicas for reason in checker.take_repairs(replica.store.url)]
+
+
+def _lasting(complaints, seconds):
+    """Those that are still there after so long. Asking more often would take the processor from the workers."""
+    deadline = time.monotonic() + seconds
+    while (found := complaints()) and time.monotonic() < deadline:
+        time.sleep(1)
+    return found
+
+
+def _not_loaded(connections):
+    try:
+        waiting_for = next(Barrier(connections.cluster, connections.store, None).loaded_once(), None)
+    except Outage as outage:
+        waiting_for = str(outage)
+    return [f"{connections.settings.replica.name}: {waiting_for}"] if waiting_for else []
