@@ -1,17 +1,18 @@
 """Connections to one database, with time-outs, and with errors told apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from db.drivers import MysqlConnection, PostgresqlConnection
 from db.failures import DRIVER_ERRORS, classify, ends_connection
 from db.session_settings import SQLITE_STORE, Side, mysql_settings, mysql_time_limits, postgresql_settings
+from db.stalled_writers import end_stalled_writers
 from schemas.errors import Outage, Refused
 
 # Whichever driver an application's URL names, ours reaches the same server.
@@ -115,9 +116,16 @@ class Database:
             with own.transaction() as connection:
                 yield connection
 
-    def ping(self) -> None:
+    def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Any]:
         with self.connect() as connection:
-            connection.exec_driver_sql("SELECT 1")
+            return connection.execute(query, parameters).all()
+
+    def write(self, statement: Executable) -> None:
+        with self.transaction() as connection:
+            connection.execute(statement)
+
+    def ping(self) -> None:
+        self.read(text("SELECT 1"))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -140,10 +148,12 @@ class Database:
                 _command(raw, begin)
                 yield connection
                 _command(raw, "COMMIT")
-            except BaseException:
+            except BaseException as error:
                 # The database may have rolled back by itself, or be gone.
                 with suppress(*DRIVER_ERRORS):
                     _command(raw, "ROLLBACK")
+                    if self.part == "store" and isinstance(raw, PostgresqlConnection):
+                        end_stalled_writers(raw, error, self._timeout_ms)
                 raise
 
     def _limit_time(self, raw: Any, notes: dict[str, Any], timeout_ms: int) -> None:
@@ -247,6 +257,13 @@ def _command(raw: Any, statement: str) -> None:
     else:
         with closing(raw.cursor()) as cursor:
             cursor.execute(statement)
+
+
+class Repository:
+    """The statements on some of a database's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def _prepare_sqlite_store(raw: Any, _record: Any) -> None:

@@ -15,6 +15,8 @@ RESYNC_ID = ""
 
 # The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
 MORE_OF_THE_SAME = b"more"
+# As `origin_through`: the origin's log lost its tail, so an offset that was seen before may now be a new change.
+REWOUND = -2
 
 
 class Record(Protocol):
@@ -90,6 +92,10 @@ class BatchMessage(Struct):
     @property
     def size(self) -> int:
         return sum(len(group.ids) for group in self.groups)
+
+    def count(self, op: Op) -> int:
+        """A resync counts as one change."""
+        return sum(len(group.ids) or 1 for group in self.groups if group.op == op)
 
 
 class RetryMessage(Struct):

@@ -8,8 +8,6 @@ from itertools import chain
 from time import monotonic
 from typing import TypeVar
 
-from msgspec import Struct
-
 from db.database import Database
 from db.failures import DRIVER_ERRORS, is_row_security, is_too_slow, statement_fault
 from db.settings import SourceSettings, TypeSettings
@@ -21,7 +19,7 @@ from db.source.mysql import MysqlSession
 from db.source.postgresql import PostgresqlSession
 from db.source.reader import Reader
 from db.source.references import contradicted_children
-from db.source.session import Session
+from db.source.session import Session, Table
 from db.source.sqlite import SqliteSession
 from db.source.type_reads import TypeReads
 from db.source.visibility import read_visibility
@@ -42,15 +40,6 @@ _COUNT_EXACTLY_BELOW = 100_000
 _SLOW_SECONDS = 0.4
 # Longer than a worker takes between two refreshes of the shape, the first good one of which ends it.
 _REMEMBER_SECONDS = 15.0
-
-
-class TableInfo(Struct, frozen=True):
-    """A table in the source's default schema."""
-
-    name: str
-    # The primary key, or empty.
-    key: tuple[str, ...]
-    columns: tuple[str, ...]
 
 
 class Source:
@@ -130,10 +119,11 @@ class Source:
     def is_filtered(self, type_name: str) -> bool:
         return is_filtered(self.database, self._types[type_name])
 
-    def tables(self) -> list[TableInfo]:
+    def tables(self) -> dict[str, Table]:
+        """Those in the default schema."""
         with self._session(None) as session:
             tables = {name: session.table(None, name) for name in session.table_names(None, views=False)}
-        return [TableInfo(name, table.key, table.columns) for name, table in tables.items() if table]
+        return {name: table for name, table in tables.items() if table}
 
     @contextmanager
     def _session(

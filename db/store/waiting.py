@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, insert, select, tuple_, update
 
-from db.database import Database
+from db.database import Repository
 from db.store.bulk import among
-from db.store.fences import lock_partitions, take_fences
+from db.store.fences import lock_partitions, read_fences, take_fences
 from db.store.pending import add_outbound
 from db.store.tables import waiting
+from schemas.control import Stuck
 from schemas.messages import Origin, Outbound, RetryMessage
-from schemas.waiting import ExpectedChange, Key, State, Waiting
+from schemas.waiting import ExpectedChange, Key, ReasonCode, State, Waiting
 
 
 class Tally(Struct):
@@ -29,10 +31,7 @@ def write_waiting(connection: Connection, kept: Sequence[tuple[int, Waiting]], s
         connection.execute(insert(waiting), [_to_row(partition, one) for partition, one in kept])
 
 
-class WaitingChanges:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class WaitingChanges(Repository):
     def of(self, type_name: str, ids: Sequence[str]) -> list[Waiting]:
         with self._database.connect() as connection:
             return [
@@ -57,18 +56,26 @@ class WaitingChanges:
             query = query.where(waiting.c.type == type_name)
         if after is not None:
             query = query.where(tuple_(waiting.c.type, waiting.c.id) > after)
-        with self._database.connect() as connection:
-            return [_from_row(row) for row in connection.execute(query.limit(limit))]
+        return [_from_row(row) for row in self._database.read(query.limit(limit))]
 
     def count(self, state: State) -> int:
-        with self._database.connect() as connection:
-            return connection.execute(select(func.count()).where(waiting.c.state == state)).scalar_one()
+        return int(self._database.read(select(func.count()).where(waiting.c.state == state))[0][0])
 
     def tally(self) -> dict[State, Tally]:
         query = select(waiting.c.state, func.count(), func.min(waiting.c.since)).group_by(waiting.c.state)
-        with self._database.connect() as connection:
-            found = {state: Tally(count, since) for state, count, since in connection.execute(query)}
+        found = {state: Tally(count, since) for state, count, since in self._database.read(query)}
         return defaultdict(Tally, found)
+
+    def stuck(self) -> dict[ReasonCode, Stuck]:
+        """Changes that are not dead yet, and wait for something else than their commit."""
+        open_ = waiting.c.state.in_(["looking", "parked"])
+        figures = select(waiting.c.code, func.count(), func.min(waiting.c.since)).group_by(waiting.c.code)
+        found = {}
+        for code, count, since in self._database.read(figures.where(open_, waiting.c.code.in_(["failed", "paused"]))):
+            example = select(waiting.c.type, waiting.c.id, waiting.c.reason).where(open_, waiting.c.code == code)
+            for type_name, object_id, reason in self._database.read(example.limit(1)):
+                found[code] = Stuck(count, since, f"{type_name} {object_id}", reason)
+        return found
 
     def unsettled_before(self, ends: Mapping[int, int], keys: Sequence[Key] | None = None) -> Waiting | None:
         """Some change from a batch before these offsets that is neither settled nor dead; with `keys`, one of those."""
@@ -106,6 +113,13 @@ class WaitingChanges:
                 for condition in among(connection, waiting, retry.type, retry.ids):
                     connection.execute(parked.where(condition).values(state="looking", due_at=now))
 
+    def restate_letters(self, partition: int, records: Callable[[Iterable[Waiting]], list[Outbound]]) -> None:
+        """Owe the topic the records that are made from the changes with an open letter. Cycles wait meanwhile."""
+        with self._database.transaction() as connection:
+            lock_partitions(connection, read_fences(connection))
+            lettered = map(_from_row, connection.execute(select(waiting).where(waiting.c.lettered)))
+            add_outbound(connection, [(partition, record) for record in records(lettered)])
+
     def replay(self, keys: Sequence[Key], now: int) -> int:
         """Give these dead letters all their rounds again. Returns how many were dead."""
         again = update(waiting).values(state="looking", due_at=now, round=0, looks=0)
@@ -138,30 +152,11 @@ def _matching(connection: Connection, keys: Iterable[Key]) -> list[ColumnElement
 
 
 def _to_row(partition: int, one: Waiting) -> dict[str, Any]:
-    return {
-        "type": one.type,
-        "id": one.id,
-        "part": partition,
-        "op": one.change.op,
-        "version": one.change.version,
-        "committed": one.change.committed,
-        "state": one.state,
-        "since": one.since,
-        "due_at": one.due_at,
-        "batch_offset": one.batch_offset,
-        "origin_topic": one.origin and one.origin.topic,
-        "origin_partition": one.origin and one.origin.partition,
-        "origin_offset": one.origin and one.origin.offset,
-        "looks": one.looks,
-        "round": one.round,
-        "attempts": one.attempts,
-        "settle_after": one.settle_after,
-        "watch_until": one.watch_until,
-        "reason": one.reason,
-        "lettered": one.lettered,
-        "code": one.code,
-        "commits": " ".join(one.change.commits),
-    }
+    row = asdict(one)
+    change, origin = row.pop("change"), row.pop("origin")
+    row |= {f"origin_{name}": origin and getattr(origin, name) for name in Origin.__struct_fields__}
+    row["commits"] = " ".join(change.commits)
+    return row | {"part": partition, "op": change.op, "version": change.version, "committed": change.committed}
 
 
 def _from_row(row: Row[Any]) -> Waiting:
