@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import shutil
 import signal
 import sys
@@ -30,6 +31,8 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults and the transactions (1)")
     parser.add_argument("--keep", action="store_true", help="keep the workers' logs even if the run passes")
     options = parser.parse_args()
+    # The checker's own clients would report every fault.
+    logging.getLogger("librdkafka").disabled = True
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="restock-faults-"))
     say(f"The workers' logs are in {folder}")

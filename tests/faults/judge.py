@@ -1,7 +1,6 @@
 """Waits for the replicas while the writer rests, and collects what is wrong with them."""
 
 import time
-from collections import Counter
 from contextlib import closing
 from functools import partial
 
@@ -43,9 +42,9 @@ class Judge:
         self._until_none(lambda: [row for replica in self._system.replicas for row in replica.store(REPAIRING)])
         for replica in self._system.replicas:
             replica.cancel_second_scan()
-        repairs = Counter(self._take_repairs())
-        self._say(f"repairs: {dict(repairs)}")
-        self.objects_repaired += repairs["refresh"]
+        repaired = self._take_repairs().count("refresh")
+        self._say(f"{repaired} objects were repaired")
+        self.objects_repaired += repaired
 
     def after_last_rounds(self):
         """Hurries the retry rounds that remain."""
