@@ -20,9 +20,9 @@ from agents.runtime.partition_queue import RECOVERABLE, Outcome, Read
 from schemas.batch_records import batch_headers
 from schemas.clock import Clock
 from schemas.errors import Outage
-from schemas.messages import MORE_OF_THE_SAME, BatchMessage, Group, Record
+from schemas.messages import MORE_OF_THE_SAME, REWOUND, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
-from topics.cluster import Cluster
+from topics.gaps import GapFinder
 from topics.placement import partitions_of
 from topics.producer import Outgoing, RecordProducer
 
@@ -36,7 +36,7 @@ _ON_THE_LOOP = 4_000
 class Batcher:
     context: Context
     decoder: RecordDecoder
-    cluster: Cluster
+    gaps: GapFinder
     producer: RecordProducer
     clock: Clock
     flow: BatcherFlow
@@ -66,12 +66,13 @@ class Batcher:
         # 3. Send each object once, to its own partition of the batch topic.
         small = window.changes <= _ON_THE_LOOP
         records, sent = self._encode(read) if small else await asyncio.to_thread(self._encode, read)
-        window.clear()
         try:
             await self.producer.confirmed(records)
         except Outage as outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
             return Outcome(read, seek=read.acknowledged, error=outage)
+        finally:
+            window.clear()
         for record, batch in zip(records, sent, strict=True):
             log.debug("Batch sent", batch=batch.id, partition=record.partition, objects=batch.size)
         return Outcome(read, handled, acknowledge=read.next_offset, events=sent)
@@ -81,13 +82,10 @@ class Batcher:
             read.state.add(groups, self.clock.now_ms(), announced_at=records[0].timestamp()[1])
             self.flow.changes_per_record = max(1, sum(len(group.ids) for group in groups) / len(records))
 
-        def decode_and_add() -> list[Outgoing]:
-            groups, letters = self.decoder.decode(read.partition, read.topic_id, records)
-            add(groups)
-            return letters
-
         if (groups := self.decoder.decode_singles(records)) is None:
-            await send_letters(self.producer, await asyncio.to_thread(decode_and_add))
+            groups, letters = await asyncio.to_thread(self.decoder.decode, read.partition, read.topic_id, records)
+            await send_letters(self.producer, letters)
+            await asyncio.to_thread(add, groups)
         else:
             add(groups)
             await asyncio.sleep(0)
@@ -99,6 +97,7 @@ class Batcher:
         records, sent = [], []
         for partition, batches in placed.items():
             for groups in batches:
+                # With the window's last batch, an applier has seen every change up to this offset.
                 through = read.next_offset - 1 if groups is batches[-1] else -1
                 origin = read.partition.topic, read.topic_id, read.partition.number, through
                 batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)
@@ -111,14 +110,16 @@ class Batcher:
         """At the group's offset. If the log no longer has that, every replica is told of the gap."""
         context, (topic, number) = self.context, read.partition
         if topic not in context.layout:
-            raise self.cluster.clients.outage(f"{topic} is not known yet")
+            raise Outage("broker", f"{topic} is not known yet")
         topic_id = context.layout[topic].id
-        start, gap = await asyncio.to_thread(
-            self.cluster.resume_at, context.names.batcher_group, topic, topic_id, number
-        )
-        if gap is not None:
-            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=gap)
+        start = await asyncio.to_thread(self.gaps.batcher_start, topic, topic_id, number, read.last_read.get(topic_id))
+        if start.gap is not None:
+            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=start.gap)
             name, now, partitions = secrets.token_hex(6), self.clock.now_ms(), context.batch_topic.partitions
-            marker = BatchMessage(name, now, partitions, topic, topic_id, number, -1, gap=gap)
-            await self.producer.confirmed([Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), 0)])
-        return Outcome(read, seek=start, topic_id=topic_id, acknowledge=start)
+            origin, markers = (topic, topic_id, number, REWOUND if start.rewound else -1), []
+            # One partition orders the repair, but each has its own note of the offsets that it has seen.
+            for to in range(partitions if start.rewound else 1):
+                marker = BatchMessage(name, now, partitions, *origin, gap=None if to else start.gap)
+                markers.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
+            await self.producer.confirmed(markers)
+        return Outcome(read, seek=start.offset, topic_id=topic_id, mark=start.mark, acknowledge=start.offset)

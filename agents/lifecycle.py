@@ -28,6 +28,9 @@ from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
 from agents.monitors.outbox_claim import OutboxClaim
 from agents.monitors.topics import TopicMonitor
+from agents.reconcile.arrival import Arrivals
+from agents.reconcile.audit import Audit
+from agents.reconcile.guard import MassDeleteMonitor
 from agents.reconcile.runner import ScanRunner
 from agents.relay import Relay
 from agents.retrier import Retrier
@@ -52,6 +55,7 @@ from topics.cluster import Cluster
 from topics.consumer import GroupConsumer, Partition
 from topics.control import Control
 from topics.embedded import EmbeddedBroker
+from topics.gaps import GapFinder
 from topics.producer import RecordProducer
 
 log = structlog.get_logger()
@@ -122,20 +126,27 @@ class Lifecycle:
             self.catch_up = CatchUpMonitor(context, cluster, self.store, self.sampler.source)
 
         def add(kind: type[Dispatcher[Any]], role: str, flow: FlowControl, state: Callable[[], Any]) -> Dispatcher[Any]:
-            consumer = GroupConsumer(cluster.clients, names.group(role, replica), names.consumed_by(role), flow)
+            marks = names.marks_group if role == "batcher" else None
+            consumer = GroupConsumer(cluster.clients, names.group(role, replica), names.consumed_by(role), flow, marks)
             return self.dispatchers.setdefault(role, kind(role, consumer, flow, state, health, clock))
 
         if "batcher" in roles:
             decoder = RecordDecoder(cache_decoder(settings, lambda: self.source), names)
-            batcher = Batcher(context, decoder, cluster, producer, clock, BatcherFlow(context))
+            batcher = Batcher(context, decoder, GapFinder(cluster), producer, clock, BatcherFlow(context))
             add_agent(app, add(Dispatcher, "batcher", batcher.flow, Window), batcher.run)
         if store is not None:
             flow, outbound = ApplierFlow(context), OutboundSender(store, producer, names, replica)
-            cycle, starts = ApplyCycle(self.source, store), StartOffsets(context, store, cluster, flow, health)
+            cycle, starts = (
+                ApplyCycle(self.source, store),
+                StartOffsets(context, store, cluster, GapFinder(cluster), flow, health),
+            )
             self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
             add_agent(app, add(CycleDispatcher, "applier", flow, LoadPace), self._applier.run)
             self._definitions = DefinitionMonitor(context, self.source, store, control, health)
-            self._scans = ScanRunner(context, self.source, store, cluster, health, self._owns_partition_0)
+            arrivals = Arrivals(self.source, store, cluster, self._owns_partition_0)
+            self._scans = ScanRunner(context, self.source, store, arrivals, health, self._owns_partition_0)
+            self.audit = Audit(context, self.source, store, arrivals, health, self._owns_partition_0)
+            self._mass_deletes = MassDeleteMonitor(context, self.source, store)
         if "retrier" in roles:
             retrier = Retrier(context, self.store.waiting, cluster, clock)
             add_agent(app, add(Dispatcher, "retrier", FlowControl(context), lambda: None), retrier.run)
@@ -176,7 +187,7 @@ class Lifecycle:
                 task("store topics", partial(self._topics.align, self.store), 3, idle_seconds=6),
             ]
         if "applier" in context.roles:
-            applier, dispatcher = self._applier, self.dispatchers["applier"]
+            applier, dispatcher, held = self._applier, self.dispatchers["applier"], self._mass_deletes
             definitions, scans, starts = self._definitions, self._scans, self._applier.start_offsets
             tasks += [
                 task("pending work", lambda: dispatcher.wake_at(applier.find_work()), idle_seconds=1),
@@ -186,7 +197,8 @@ class Lifecycle:
                 # Each try may hold up others for a moment while it waits for a lock.
                 task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
                 task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
-                task("verify", scans.verify, 1, scans.verifies, idle_seconds=5),
+                task("audit", self.audit.run_round, when=self.audit.is_due),
+                task("mass deletes", held.check, lambda: held.seconds_between_checks, self._owns_partition_0),
                 task("store figures", self.sampler.sample_store, _BEAT),
             ]
         if (relay := self._relay) is not None:

@@ -13,7 +13,7 @@ from db.database import Repository
 from db.store.bulk import chunks
 from db.store.tables import outbound, refreshes, scans
 from schemas.messages import Outbound
-from schemas.waiting import Key, Refresh, Scan
+from schemas.waiting import Key, Refresh, Scan, ScanCause
 
 
 class DueScan(Struct):
@@ -24,6 +24,7 @@ class DueScan(Struct):
     due_at: int
     resume_at: str | None
     serials: list[int]
+    causes: set[ScanCause]
 
 
 def add_refreshes(connection: Connection, orders: Sequence[Refresh]) -> None:
@@ -67,9 +68,10 @@ class PendingWork(Repository):
         query = select(scans).where(scans.c.due_at <= now).order_by(scans.c.seq).limit(10_000)
         if not with_second:
             query = query.where(scans.c.code != "second")
-        for seq, type_name, reason, due_at, resume_at, _ in self._database.read(query):
-            due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, []))
+        for seq, type_name, reason, due_at, resume_at, _, cause in self._database.read(query):
+            due = by_type.setdefault(type_name, DueScan(type_name, reason, due_at, resume_at, [], set()))
             due.serials.append(seq)
+            due.causes.add(cause)
         return list(by_type.values())
 
     def note_progress(self, serial: int, resume_at: str) -> None:

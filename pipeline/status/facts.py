@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from schemas.control import Claim, Heartbeat, OutboxFigures, QueueLoad, Stop, StoreFigures, Trouble
+from topics.plan import TopicDifference
 from topics.survey import GroupLag
 
 # A record or outbox row is late once it has waited this much longer than its configured delay.
@@ -34,6 +35,7 @@ class Facts(Struct):
     lags: dict[tuple[str, str | None], GroupLag] = {}
     written_per_second: dict[str, float] = {}
     letters: dict[str | None, int] | None = None
+    shortfalls: list[TopicDifference] = []
     # What the asker has seen for itself, of its own replica.
     own_replica: str | None = None
     own_troubles: list[Trouble] = []
@@ -73,7 +75,7 @@ class Facts(Struct):
         yield from ((trouble, self.own_replica) for trouble in self.own_troubles)
 
     def store(self, replica: str) -> StoreFigures | None:
-        seen = [beat.store for beat in self.live(replica=replica)]
+        seen = [beat.carried() for beat in self.live(replica=replica)]
         if replica == self.own_replica:
             seen.append(self.own_store)
         return max(filter(None, seen), key=lambda figures: figures.at, default=None)

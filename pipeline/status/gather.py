@@ -74,11 +74,15 @@ def _ask_kafka(facts: Facts, make_survey: Callable[[], Survey], control: Control
             if (count := survey.written_since(layout, names.consumed_by(role), now_ms() - RECENT_MS)) is not None:
                 facts.written_per_second[role] = count * 1000 / RECENT_MS
 
+    def count_copies() -> None:
+        facts.shortfalls = survey.shortfalls(layout)
+
     def count_letters() -> None:
         facts.letters = survey.open_letters(layout, _MOST_LETTERS_READ)
 
     questions: list[Callable[[], None]] = [
         count_written,
+        count_copies,
         *(partial(measure_lag, *reader) for reader in facts.readers()),
     ]
     # A worker is asked often, so it takes its peers' word where it can.

@@ -29,6 +29,7 @@ from tests.support.harness import CREATE_ITEM, ITEM_TYPES, Sql
 from tests.support.stores import TOPIC_ID, open_store
 from topics.cluster import Topic
 from topics.consumer import Partition
+from topics.gaps import Start
 
 
 class ManualClock:
@@ -112,10 +113,13 @@ class ListBroker:
         pass
 
     def resume_at(self, _group, topic, _topic_id, number):
-        return self.offsets.get(Partition(topic, number), 0), None
+        return self.offsets.get(Partition(topic, number), 0)
 
-    def reachable(self, _topic, _number, offset, *_):
-        return offset, None
+    def batcher_start(self, topic, _topic_id, number, _last_read):
+        return Start(self.offsets.get(Partition(topic, number), 0))
+
+    def start(self, _topic, _number, place):
+        return Start(place.offset)
 
     def committed(self, *_):
         return {}
@@ -152,7 +156,7 @@ async def running(folder, partitions=3, **sections):
         BatcherFlow(context),
     )
     starts, outbound = (
-        StartOffsets(context, store, broker, flow, health),
+        StartOffsets(context, store, broker, broker, flow, health),
         OutboundSender(store, broker, names, "default"),
     )
     applier = Applier(context, store.partitions, ApplyCycle(source, store), starts, outbound, clock, flow.queues)
