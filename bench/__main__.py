@@ -68,6 +68,10 @@ def single_jobs(site: Site, parts: list[str], size: int) -> Iterator[Job]:
             yield (f"Backlog of {changes:,}", "Restock"), changes, run
         for rows in (size // 10, size):
             yield (f"verify on {rows:,}", "Restock"), rows, partial(footprint.verify, site, rows)
+    if "idle" in parts:
+        for databases in (site.sqlite, site.postgres):
+            run = partial(footprint.idle_with_many_types, site, databases, 60)
+            yield (f"Idle with {footprint.MANY_TYPES} types, {databases.name}", "Restock"), 0, run
     if "crowd" in parts:
         run = partial(latency.beside_a_crowd, site, size // 5, 200, 10)
         yield (f"Beside {size // 5:,} waiting changes", "Restock"), 0, run

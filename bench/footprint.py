@@ -1,17 +1,26 @@
-"""What a worker costs when it has nothing to do, what `verify` holds in memory, and what takes room on disk."""
+"""What a worker costs when it has nothing to do, what `verify` holds in memory, and what takes room on disk.
 
+`python -m bench.footprint` measures only the idle worker with many types.
+"""
+
+import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from bench.contenders import Run, Site
 from bench.databases import Databases
 from bench.workloads import SPARE_ROWS, Backlog
 from restock_client import Publisher
 from tests.support.harness import environment
+from tests.support.servers import Kafka, Postgres
 from tests.support.waiting import eventually
 
+MANY_TYPES = 300
+_ROWS_OF_A_TYPE = 100
 # A child's own peak includes what its parent held when it forked, so `verify` reports from inside.
 _VERIFY = """
 import atexit, pathlib, sys
@@ -24,13 +33,28 @@ main()
 def idle(site: Site, seconds: int) -> dict[str, float]:
     """One worker with all four roles, and capture installed so that the relay has an outbox to poll."""
     with Run(site, site.sqlite, site.sqlite.source(1000)) as run:
-        run.replica.run("capture", "install")
-        run.start("Restock")
-        run.replica.wait()
-        time.sleep(3)
-        before = run.cpu_seconds()
-        time.sleep(seconds)
-        return {"percent_of_a_core": 100 * (run.cpu_seconds() - before) / seconds, "megabytes": run.peak_megabytes()}
+        return _idle(run, 3, seconds)
+
+
+def idle_with_many_types(site: Site, databases: Databases, seconds: int) -> dict[str, float]:
+    """The same with a table for each type. The store is the same kind of database as the source."""
+    source, names = databases.source(_ROWS_OF_A_TYPE - 1), [f"item_{number}" for number in range(MANY_TYPES)]
+    for name in names:
+        source(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, version BIGINT, name TEXT, email TEXT, balance BIGINT)")
+        source(f"INSERT INTO {name} SELECT * FROM item")
+    with Run(site, databases, source) as run:
+        run.replica.configure(types={name: {"table": name, "version": "version"} for name in names})
+        return _idle(run, 15, seconds)
+
+
+def _idle(run: Run, settle_seconds: int, seconds: int) -> dict[str, float]:
+    run.replica.run("capture", "install")
+    run.spawn_restock().logged("The first fill is complete", 600)
+    run.replica.wait(600)
+    time.sleep(settle_seconds)
+    before = run.cpu_seconds()
+    time.sleep(seconds)
+    return {"percent_of_a_core": 100 * (run.cpu_seconds() - before) / seconds, "megabytes": run.peak_megabytes()}
 
 
 def verify(site: Site, rows: int) -> dict[str, float]:
@@ -65,3 +89,22 @@ def disk(site: Site, databases: Databases, backlog: Backlog) -> dict[str, float]
         eventually(lambda: run.store("SELECT count(*) FROM restock_waiting")[0][0] >= count, 300, run.logs)
         sizes |= {"object": filled - empty, "waiting": run.store.size_in_bytes() - filled}
         return {f"{name} bytes": size / count for name, size in sizes.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.footprint", description=idle_with_many_types.__doc__)
+    parser.add_argument("--seconds", type=int, default=60, help="how long to measure each")
+    seconds = parser.parse_args().seconds
+    with tempfile.TemporaryDirectory() as scratch, Kafka() as kafka, Postgres() as postgres:
+        folder = Path(scratch)
+        site = Site(
+            folder, kafka.bootstrap_servers, kafka.folder / "data", Databases(folder), Databases(folder, postgres)
+        )
+        for databases in (site.sqlite, site.postgres):
+            figures = idle_with_many_types(site, databases, seconds)
+            shown = ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
+            print(f"Idle with {MANY_TYPES} types, {databases.name}: {shown}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
