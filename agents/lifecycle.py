@@ -27,6 +27,8 @@ from agents.monitors.figures import Sampler
 from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
 from agents.monitors.outbox_claim import OutboxClaim
+from agents.monitors.signatures import SignatureMonitor
+from agents.monitors.source import POLL_SECONDS, HistoryMonitor
 from agents.monitors.topics import TopicMonitor
 from agents.reconcile.arrival import Arrivals
 from agents.reconcile.audit import Audit
@@ -46,6 +48,7 @@ from db.capture import Capture
 from db.outbox import Outbox
 from db.outbox.owner import Ownership
 from db.source import Source
+from db.source.inspector import SourceInspector
 from db.store import Store
 from schemas.clock import Clock
 from schemas.control import HEARTBEAT_INTERVAL_MS, Heartbeat, Starting
@@ -101,6 +104,10 @@ class Lifecycle:
         return Source(self.context.settings.source, self.context.settings.types)
 
     @cached_property
+    def _inspector(self) -> SourceInspector:
+        return SourceInspector(self.source.database, self.context.settings.held_types)
+
+    @cached_property
     def store(self) -> Store:
         return Store(self.context.settings.store)
 
@@ -135,14 +142,16 @@ class Lifecycle:
             batcher = Batcher(context, decoder, GapFinder(cluster), producer, clock, BatcherFlow(context))
             add_agent(app, add(Dispatcher, "batcher", batcher.flow, Window), batcher.run)
         if store is not None:
+            while_running = Arrivals(self.source, store, cluster, lambda: context.started)
+            self._history = HistoryMonitor(context, self.source, self._inspector, store, while_running)
+            self.heartbeat.contributors.append(self._history.contribute)
             flow, outbound = ApplierFlow(context), OutboundSender(store, producer, names, replica)
-            cycle, starts = (
-                ApplyCycle(self.source, store),
-                StartOffsets(context, store, cluster, GapFinder(cluster), flow, health),
-            )
+            cycle = ApplyCycle(self.source, store, self._history)
+            starts = StartOffsets(context, store, cluster, GapFinder(cluster), flow, health)
             self._applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
             add_agent(app, add(CycleDispatcher, "applier", flow, LoadPace), self._applier.run)
             self._definitions = DefinitionMonitor(context, self.source, store, control, health)
+            self._signatures = SignatureMonitor(context, self._inspector, store, self._definitions)
             arrivals = Arrivals(self.source, store, cluster, self._owns_partition_0)
             self._scans = ScanRunner(context, self.source, store, arrivals, health, self._owns_partition_0)
             self.audit = Audit(context, self.source, store, arrivals, health, self._owns_partition_0)
@@ -193,7 +202,9 @@ class Lifecycle:
                 task("pending work", lambda: dispatcher.wake_at(applier.find_work()), idle_seconds=1),
                 task("outbound records", applier.outbound.send, when=lambda: applier.outbound.owed),
                 task("backlog limit", starts.check_backlog, 1, starts.has_backlog_limit),
-                task("type definitions", definitions.follow, 5),
+                task("source history", self._history.follow, POLL_SECONDS),
+                task("spot check", self._history.spot_check, 1, self._history.owes_spot_check),
+                task("type definitions", self._signatures.follow, self._signatures.seconds_between_checks),
                 # Each try may hold up others for a moment while it waits for a lock.
                 task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
                 task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
@@ -202,9 +213,12 @@ class Lifecycle:
                 task("store figures", self.sampler.sample_store, _BEAT),
             ]
         if (relay := self._relay) is not None:
+            inspector, capture, seconds = self._inspector, self._capture, relay.seconds_between_checks
             tasks += [
-                task("relay", relay.drain, relay.seconds_between_checks, needs_start=False, idle_seconds=0.5),
-                task("triggers", self._capture.check, lambda: self._capture.seconds_between_checks),
+                # A standby's outbox is a copy, which the relay on its primary empties.
+                task("standby", inspector.history, lambda: 0 if inspector.is_standby is None else 5, needs_start=False),
+                task("relay", relay.drain, seconds, inspector.is_primary, needs_start=False, idle_seconds=0.5),
+                task("triggers", capture.check, lambda: capture.seconds_between_checks, inspector.is_primary),
             ]
         return tasks
 
@@ -281,7 +295,8 @@ class Lifecycle:
         if self._relay is not None:
             # So that a second deployment is refused before it is ready. The relay's task reports an outage.
             with suppress(Outage):
-                self._relay.find_outbox()
+                if self._inspector.history().standby is None:
+                    self._relay.find_outbox()
         if context.has_store:
             # Before a new store notes its place in the log, which the holder's group would then overtake.
             if holder := self._identity.name_holder():
@@ -294,7 +309,8 @@ class Lifecycle:
         if applies:
             self._definitions.declare()
             with self.health.surviving("type definitions"):
-                self._definitions.follow()
+                self._history.follow()
+                self._signatures.follow()
         return None
 
     def _connect(self) -> None:

@@ -14,6 +14,8 @@ class Trouble(Struct):
     cause: str
     detail: str
     since: int
+    # It has ended, and is named a little longer so that it is not missed.
+    over: bool = False
 
 
 class QueueLoad(Struct, omit_defaults=True):

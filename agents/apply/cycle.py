@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -54,11 +55,19 @@ class Applied(Struct):
     took_ms: int = 0
 
 
+class SourceHistory(Protocol):
+    @property
+    def is_standby(self) -> bool: ...
+
+    def note_loads(self, loads: Sequence[LoadResult]) -> None: ...
+
+
 class ApplyCycle:
     """It needs no broker, so `restock verify --repair` can run cycles where no worker does."""
 
-    def __init__(self, source: Source, store: Store) -> None:
+    def __init__(self, source: Source, store: Store, history: SourceHistory | None = None) -> None:
         self._source = source
+        self._history = history
         self._store = store
         self._hidden_rows = HiddenRows(source, store.objects)
         self._page_sizes: dict[str, PageSize] = defaultdict(lambda: PageSize(CYCLE_OBJECTS))
@@ -72,7 +81,8 @@ class ApplyCycle:
         fences = {one.state.number: one.state.fence for one in work}
         fingerprints = self._store.partitions.fingerprints()
         delays_ms = {name: settings.delay_ms(name) for name in fingerprints}
-        policy = Policy(settings.replica.name, settings.retry_policy, delays_ms, settings.source.may_lag)
+        may_lag = settings.source.may_lag or (self._history is not None and self._history.is_standby)
+        policy = Policy(settings.replica.name, settings.retry_policy, delays_ms, may_lag)
         # A transaction that waits for one partition's rows must soon let go of the others' fences.
         timeout_ms = 2 * SLOW_MS if len(work) > 1 else None
 
@@ -98,6 +108,8 @@ class ApplyCycle:
                 fences = self._write_apart(fences, loads, summaries, timeout_ms)
                 loads, unwritten_bytes = [], 0
         self._refresh_other_spellings(plans, summaries, partitions)
+        if loads and self._history is not None:
+            self._history.note_loads(loads)
 
         # 3. One transaction swaps the fences, and writes the objects and each partition's checkpoint. If anyone
         #    has written since a fence was read, our load may be the older one: Conflict.

@@ -1,7 +1,10 @@
 """Keeps the store's idea of each type in step with the settings and with the source's columns."""
 
+import time
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle, islice
 
 import structlog
 
@@ -20,6 +23,11 @@ from topics.control import Control
 log = structlog.get_logger()
 
 _MISMATCH = "definitions"
+# For what the catalogue does not show this user, such as the tables behind a view.
+_TYPES_IN_TURN = 2
+# Of a core.
+_TURNS_SHARE = 0.003
+_SLOWEST_TURN_SECONDS = 20.0
 
 
 @dataclass
@@ -36,11 +44,25 @@ class DefinitionMonitor:
     # For each type, an object whose loss would show that the store was emptied.
     _sentinels: dict[str, str | None] = field(default_factory=dict)
     _empty: set[str] = field(default_factory=set)
+    # Those whose columns are to be read, until the store is found to have them.
+    _unsettled: set[str] = field(default_factory=set)
+    _held: dict[str, HeldType] = field(default_factory=dict)
+    _in_force: set[str] = field(default_factory=set)
+    _revision: int | None = None
+    _turn_at: float = 0
     _warned_of: set[str] = field(default_factory=set)
 
     @cached_property
     def _types(self) -> dict[str, TypeSettings]:
         return self.context.settings.held_types
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {name: settings.digest for name, settings in self._types.items()}
+
+    @cached_property
+    def _turns(self) -> Iterator[str]:
+        return cycle(self._types)
 
     def check_new(self) -> None:
         """Raises TypeOutage for a definition that has never worked, which is a mistake and not an outage."""
@@ -61,19 +83,61 @@ class DefinitionMonitor:
         if self._differing(self.store.definitions.all()):
             self.store.definitions.declare(self._types)
 
-    def follow(self) -> None:
+    def follow(self, changed: Collection[str] = ()) -> None:
+        """Reads the columns of the types that have `changed` or are in some trouble, and of a few others in turn."""
+        self._unsettled.update(changed)
+        self._read_held()
+        self._unsettled |= self.store.definitions.paused()
+        first_ids = self.store.definitions.first_ids()
+        unfilled = {name for name in self._in_force if self._held[name].unfilled}
+        refilled = unfilled - self.store.definitions.refilling(now_ms()) if unfilled else set()
+        troubled = {name for name in self._types if self.health.is_troubled(f"type {name}")}
+        # Such a type may have lost its objects.
+        suspects = {name for name in self._types if self._sentinels.get(name, "") != first_ids.get(name)} | self._empty
+        read = self._unsettled | troubled
+        for name in sorted(self._in_force & (read | refilled | (suspects - unfilled))):
+            self._follow_type(name, name in read, name in refilled)
+        if time.monotonic() >= self._turn_at:
+            began = time.thread_time()
+            for name in self._in_force.intersection(islice(self._turns, _TYPES_IN_TURN)) - read:
+                self._follow_type(name, read_columns=True, refilled=False)
+            self._turn_at = time.monotonic() + min((time.thread_time() - began) / _TURNS_SHARE, _SLOWEST_TURN_SECONDS)
+
+    def _follow_type(self, name: str, read_columns: bool, refilled: bool) -> None:
+        held = self._held[name]
+        try:
+            if not read_columns or self._follow_columns(name, self._types[name], held):
+                self._unsettled.discard(name)
+                if refilled and held.fingerprint is not None:
+                    self.store.definitions.mark_refilled(name, held.fingerprint)
+                if refilled or not held.unfilled:
+                    self._notice_wipe(name)
+        except TypeOutage as outage:
+            self.health.report_outage(f"type {name}", outage)
+        else:
+            self.health.clear(f"type {name}")
+
+    def in_force(self) -> set[str]:
+        """The types that the store defines as this worker does, as of the last `follow`."""
+        return self._in_force
+
+    def _read_held(self) -> None:
+        revision = self.store.definitions.revision()
+        if revision == self._revision:
+            return
         held = self.store.definitions.all()
-        if not self._agrees_with(held):
-            held = self.store.definitions.all()
+        if self._agrees_with(held):
+            self._revision = revision
+        else:
+            held, self._revision = self.store.definitions.all(), None
         self.has_work |= any(one.has_work for one in held.values())
-        for name, settings in self._types.items():
-            if name in held and held[name].definition == settings.digest:
-                try:
-                    self._follow_columns(name, settings, held[name])
-                except TypeOutage as outage:
-                    self.health.report_outage(f"type {name}", outage)
-                else:
-                    self.health.clear(f"type {name}")
+        self._in_force = {name for name, one in held.items() if one.definition == self._digests.get(name, "")}
+        self._unsettled |= {name for name, one in held.items() if one.fingerprint != self._fingerprint_of(name)}
+        self._held = held
+
+    def _fingerprint_of(self, name: str) -> str:
+        """As last read. It is empty, and so like no other, while there is none."""
+        return (self._held[name].fingerprint if name in self._held else None) or ""
 
     def shape_store(self) -> None:
         """Erase what is excluded, and build views and indexes. One type's trouble does not hold up the others."""
@@ -135,7 +199,8 @@ class DefinitionMonitor:
         # Heartbeats do not tell indexes apart. If only those differ, we are a backer too, and the youngest decides.
         return not backers or max(backers, key=lambda beat: (beat.started_at, beat.worker)).worker == context.worker_id
 
-    def _follow_columns(self, name: str, settings: TypeSettings, held: HeldType) -> None:
+    def _follow_columns(self, name: str, settings: TypeSettings, held: HeldType) -> bool:
+        """Whether the store has the source's columns already."""
         definitions = self.store.definitions
         shape = self.source.shape(name, refresh=True)
         if name not in self._warned_of:
@@ -143,12 +208,7 @@ class DefinitionMonitor:
                 log.warning("A type's settings are probably wrong", warning=warning)
             self._warned_of.add(name)
         if shape.fingerprint == held.fingerprint:
-            if held.unfilled and definitions.is_refilling(name, now_ms()):
-                return
-            if held.unfilled:
-                definitions.mark_refilled(name, shape.fingerprint)
-            self._notice_wipe(name)
-            return
+            return True
         reason = "the type is new"
         if held.shape is not None:
             added, dropped = shape.fields.keys() - held.shape.fields, held.shape.fields.keys() - shape.fields
@@ -158,14 +218,16 @@ class DefinitionMonitor:
         definitions.adopt(shape, held, orders, settings)
         self._sentinels[name] = None
         self.has_work = True
+        return False
 
     def _notice_wipe(self, name: str) -> None:
         """Emptying `restock_objects` leaves the positions as they were, so one object of each type is checked."""
         source, objects = self.source, self.store.objects
         sentinel = self._sentinels.get(name)
-        if sentinel is not None and objects.get(name, [sentinel]):
-            return
         first = objects.ids(name, None, 1)
+        if sentinel is not None and objects.versions(name, [sentinel]):
+            self._sentinels[name] = first[0] if first else sentinel
+            return
         reason = None
         if sentinel is not None and source.present(name, [sentinel]):
             reason = "objects have gone from the store"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
+from agents.reconcile.source_barrier import SourceBarrier
 from db.outbox import Outbox
 from db.settings import TypeSettings
 from db.store import Store
@@ -25,10 +26,13 @@ class Barrier:
     A step notes its goal only when the step before has finished, so the goal covers all that the step passed on.
     """
 
-    def __init__(self, cluster: Cluster, store: Store, outbox: Outbox | None) -> None:
+    def __init__(
+        self, cluster: Cluster, store: Store, outbox: Outbox | None, source: SourceBarrier | None = None
+    ) -> None:
         self._cluster = cluster
         self._store = store
         self._outbox = outbox
+        self._source = source
         self._gaps = GapFinder(cluster)
         self._ends: dict[int, int] = {}
         # For each topic, the ends that a step waits for.
@@ -50,10 +54,14 @@ class Barrier:
 
         With `only`, pages of keys, the changes of other objects may go on waiting.
         """
-        for name, settings in types.items():
-            while awaited := self._store.definitions.all().get(name, HeldType()).awaited(name, settings):
-                yield awaited
+        yield from self._defined(types)
+        if self._source is not None:
+            yield from self._source.taken_up(types)
+            # New columns call for new views.
+            yield from self._defined(types)
         yield from self.loaded_once()
+        if self._source is not None:
+            yield from self._source.replayed()
         pending, began = self._store.pending, now_ms()
         while scans := [due for due in pending.due_scans(began) if only is None or due.type in types]:
             yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
@@ -76,6 +84,13 @@ class Barrier:
         ordered = self._store.pending.refresh_serials()
         while ordered and (left := self._store.pending.refresh_serials()) and left.start < ordered.stop:
             yield f"about {ordered.stop - left.start} objects are being repaired"
+
+    def _defined(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
+        held = self._store.definitions.all()
+        for name, settings in types.items():
+            while awaited := held.get(name, HeldType()).awaited(name, settings):
+                yield awaited
+                held = self._store.definitions.all()
 
     def _has_lost_a_goal(self) -> bool:
         return any(

@@ -16,6 +16,7 @@ from db.store.objects import Objects
 from db.store.partitions import Partitions
 from db.store.pending import PendingWork
 from db.store.replica import Identity, StoreIdentity
+from db.store.source_memory import SourceMemory
 from db.store.views import Views
 from db.store.views.erasure import Erasure
 from db.store.waiting import WaitingChanges
@@ -31,6 +32,7 @@ class Store:
         self.pending = PendingWork(self.database)
         self.replica = StoreIdentity(self.database)
         self.notes = Notes(self.database)
+        self.source_memory = SourceMemory(self.database)
         self.comparisons = Comparisons(self.database)
         self.definitions = Definitions(self.database)
         self.views = Views(self.database)

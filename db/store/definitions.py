@@ -1,14 +1,15 @@
 """Which types the store holds, and in what shape."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import exists, insert, select
+from sqlalchemy import Select, func, insert, or_, select, union
 
 from db.database import Repository
 from db.settings import Rows, TypeSettings
 from db.store.fences import take_fences
 from db.store.pending import add_scans
-from db.store.tables import refreshes, scans, types, waiting
+from db.store.tables import objects, refreshes, scans, types, waiting
 from db.store.views.held import HeldType, Path, paths_of, read_held, write_held
 from schemas.errors import Conflict
 from schemas.objects import Shape
@@ -19,6 +20,25 @@ class Definitions(Repository):
     def all(self) -> dict[str, HeldType]:
         with self._database.connect() as connection:
             return read_held(connection)
+
+    def revision(self) -> int:
+        """Changes when `all` does, and is far cheaper. Only this process can compare it."""
+        with self._database.connect() as connection:
+            return hash(frozenset(map(tuple, connection.execute(select(types)))))
+
+    def first_ids(self) -> dict[str, str]:
+        """Of each type that has objects, in one statement that reads one entry of the index for each."""
+        first = select(objects.c.id).where(objects.c.type == types.c.name).order_by(objects.c.id).limit(1)
+        query = select(types.c.name, first.scalar_subquery())
+        if self._database.dialect == "mysql":
+            query = select(objects.c.type, func.min(objects.c.id)).group_by(objects.c.type)
+        with self._database.connect() as connection:
+            return {name: first_id for name, first_id in connection.execute(query) if first_id is not None}
+
+    def paused(self) -> set[str]:
+        """The types whose changes wait because the source could not be read."""
+        with self._database.connect() as connection:
+            return set(connection.scalars(select(waiting.c.type).where(waiting.c.code == "paused").distinct()))
 
     def one(self, type_name: str) -> HeldType | None:
         with self._database.connect() as connection:
@@ -70,12 +90,11 @@ class Definitions(Repository):
             add_scans(connection, orders)
 
     def is_refilling(self, type_name: str, now: int) -> bool:
-        # One statement, because a scan orders its refreshes before it is deleted.
-        scanning = exists().where(scans.c.type == type_name, scans.c.due_at <= now)
-        refreshing = exists().where(refreshes.c.type == type_name)
-        # An older worker cannot read the type, and leaves the objects of its partitions waiting.
-        paused = exists().where(waiting.c.type == type_name, waiting.c.code == "paused")
-        return bool(self._database.read(select(scanning | refreshing | paused))[0][0])
+        signs = [sign.where(sign.selected_columns.type == type_name).exists() for sign in _refill_signs(now)]
+        return bool(self._database.read(select(or_(*signs)))[0][0])
+
+    def refilling(self, now: int) -> set[str]:
+        return {name for (name,) in self._database.read(union(*_refill_signs(now)))}
 
     def mark_refilled(self, type_name: str, fingerprint: str) -> None:
         with self._database.transaction() as connection:
@@ -87,6 +106,16 @@ class Definitions(Repository):
 def brings_back(settings: TypeSettings, held: HeldType) -> list[str]:
     """The columns that a later definition has taken out, and that these settings would copy."""
     return sorted(".".join(path) for path in held.withheld if _admits(settings, path, frozenset()))
+
+
+def _refill_signs(now: int) -> list[Select[Any]]:
+    """Read them in one statement, because a scan orders its refreshes before it is deleted."""
+    return [
+        select(scans.c.type).where(scans.c.due_at <= now),
+        select(refreshes.c.type),
+        # An older worker cannot read the type, and leaves the objects of its partitions waiting.
+        select(waiting.c.type).where(waiting.c.code == "paused"),
+    ]
 
 
 def _redefine(held: HeldType, settings: TypeSettings) -> None:

@@ -95,3 +95,11 @@ groups:
         annotations:
           summary: The triggers are not those that the types need, so changes go unannounced.
           runbook: docs/runbook.md#an-object-is-missing-or-old
+
+      - alert: RestockSourceNotAsItWas
+        expr: max by (job, cause, replica) (restock_finding{cause=~"source_changed|source_behind"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The source of replica {{ $labels.replica }} has changed, or is a standby that lags.
+          runbook: docs/runbook.md#the-source-is-not-as-it-was

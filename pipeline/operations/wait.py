@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from agents.reconcile.barrier import Barrier
+from agents.reconcile.source_barrier import SourceBarrier
 from db.capture import Capture
 from db.settings import TypeSettings
 from pipeline.operations.connections import Connections
@@ -36,7 +37,10 @@ def _awaited(connections: Connections, only: KeySpool | None) -> Iterator[str]:
         try:
             if only is None:
                 yield from _captured(connections, types)
-            barrier = Barrier(connections.cluster, connections.store, connections.outbox)
+            source = None
+            if connections.settings.source.url is not None:
+                source = SourceBarrier(connections.source, connections.store)
+            barrier = Barrier(connections.cluster, connections.store, connections.outbox, source)
             yield from barrier.settled(types, None if only is None else only.pages_of_keys())
             return
         except Outage as outage:

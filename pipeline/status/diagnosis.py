@@ -20,6 +20,8 @@ ACTIONS = {
     "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
     "topics_at_risk": "`restock topics plan` lists each topic that falls short.",
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
+    "source_changed": "If source.url names the right database, nothing: this ends once the replica equals it.",
+    "source_behind": "Resume the standby's replay, or mend its link to the primary. The replica then catches up.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
     "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
     "restarting": "Nothing during a deploy. If it outlasts deploy.grace_ms, it becomes a problem.",
@@ -102,7 +104,9 @@ def _troubles(facts: Facts) -> Iterator[Finding]:
         # A worker of a newer release may know other causes.
         action = ACTIONS.get(trouble.cause, "Read the worker's log.")
         concerns = None if trouble.cause in (*_OF_ALL_REPLICAS, "capture_incomplete") else replica
-        yield Finding(trouble.cause, "problem", trouble.since, trouble.detail, action, concerns)
+        yield Finding(
+            trouble.cause, "notice" if trouble.over else "problem", trouble.since, trouble.detail, action, concerns
+        )
 
 
 def _mismatches(facts: Facts, named: Named) -> Iterator[Finding]:

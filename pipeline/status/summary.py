@@ -100,7 +100,9 @@ def _replica(facts: Facts, name: str, flow: list[Queue], findings: list[Finding]
         state = "stopped"
     elif "resyncing" in causes:
         state = "resyncing" if store and store.filled else "filling"
-    elif "objects_failing" in causes or staleness_ms >= LATE_MS:
+    elif any((one.cause, one.severity, one.replica) == ("source_changed", "problem", name) for one in findings):
+        state = "resyncing"
+    elif staleness_ms >= LATE_MS or causes & {"objects_failing", "source_behind"}:
         state = "behind"
     elif store is None:
         # A worker's first heartbeats say nothing of its store, which may be empty.
