@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from agents.monitors.figures import read_outbox
 from agents.reconcile.barrier import Barrier
 from agents.reconcile.drift import ANNOUNCE_GRACE_SECONDS
 from db.outbox import Outbox
@@ -29,9 +28,8 @@ class Arrivals:
 
     def await_changes(self) -> bool:
         time.sleep(ANNOUNCE_GRACE_SECONDS)
-        # Only a relay needs the right to read the outbox.
-        outbox = Outbox(self.source.database) if read_outbox(self.source.database) else None
-        return self._wait(Barrier(self.cluster, self.store, outbox).loaded_once())
+        outbox = Outbox(self.source.database)
+        return self._wait(Barrier(self.cluster, self.store, outbox if outbox.is_readable() else None).loaded_once())
 
     def await_refreshes(self) -> bool:
         return self._wait(Barrier(self.cluster, self.store, None).refreshed())

@@ -9,6 +9,7 @@ from db.database import Database
 from db.outbox.cursor import CursorReader
 from db.outbox.leases import LeaseReader
 from db.outbox.table import NOW_MS, TABLE, OutboxRow
+from schemas.errors import BadData, Outage
 
 _COUNTED_ROWS = 10_000
 
@@ -23,6 +24,15 @@ class Outbox:
     def exists(self) -> bool:
         with self._database.connect() as connection:
             return inspect(connection).has_table(TABLE)
+
+    def is_readable(self) -> bool:
+        """False if the source answers and refuses: only a relay needs that grant."""
+        try:
+            self.mark()
+        except (Outage, BadData):
+            self._database.ping()
+            return False
+        return True
 
     def take(self, limit: int) -> list[OutboxRow]:
         """Lease the oldest unsent rows that no relay holds. With none, this is one small read."""
