@@ -73,12 +73,10 @@ def find_drift(
             yield from suspects
             return
         with DifferenceSpool(map(recheck, suspects)) as remaining:
-            # On a busy type, a row can go and come back just as it was between two loads.
-            if 0 < remaining.count < suspects.count:
+            # A busy row can change and come back just as it was between two loads, and then nothing is written.
+            if remaining.count:
                 let_changes_arrive()
                 yield from map(recheck, remaining)
-            else:
-                yield from remaining
 
 
 def add_drift(drift: Drift | None, page: Compared, now: int) -> Drift:

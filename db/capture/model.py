@@ -109,7 +109,7 @@ class Wanted:
     # In the order to create them.
     parts: list[WantedPart] = field(default_factory=list)
     # Sentences about writes that no trigger can see.
-    blind_spots: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
 
 
 def part_name(table: TableName, event: str, definition: str) -> str:

@@ -79,10 +79,15 @@ class MysqlCapture(CaptureDialect):
                 for each in these:
                     wanted.parts += cascade_parts(self._home, table, each, cascades)
             if self._engines[table] != "InnoDB":
-                wanted.blind_spots.append(
+                wanted.caveats.append(
                     f"{table.name} uses the engine {self._engines[table]}, which may keep a write whose announcement "
                     "is rolled back, or change rows with no trigger. Convert it to InnoDB."
                 )
+        if reached := sorted(table.name for table in announcements if reaching(table, into)):
+            wanted.caveats.append(
+                f"Triggers follow the cascades into {', '.join(reached)} with locks, so two that race for one row "
+                "deadlock more often. Have the application try again after error 1213."
+            )
         # Two children of a type on the same columns have the same cascades.
         wanted.parts = list({(part.name, part.table): part for part in wanted.parts}.values())
         return wanted

@@ -50,7 +50,7 @@ class CapturePlan:
     # Why not, by the name of the setting.
     skipped: dict[str, str] = field(default_factory=dict)
     # Sentences about writes that no trigger can see.
-    blind_spots: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
     has_outbox: bool = False
     wanted: list[WantedPart] = field(default_factory=list)
     installed: list[InstalledPart] = field(default_factory=list)
@@ -72,7 +72,7 @@ class CapturePlan:
             f"types.{label} cannot be captured: {reason}. Announce its changes from the application."
             for label, reason in self.skipped.items()
         ]
-        return [*skipped, *self.blind_spots]
+        return [*skipped, *self.caveats]
 
 
 def needs_of(types: Mapping[str, TypeSettings]) -> Iterator[Need]:
@@ -91,7 +91,7 @@ def make_plan(dialect: CaptureDialect, types: Mapping[str, TypeSettings], everyw
     )
     plan = CapturePlan(has_outbox=_OUTBOX in tables)
     wanted = dialect.wanted(_announcements(plan, needs, tables))
-    plan.wanted, plan.blind_spots = wanted.parts, wanted.blind_spots
+    plan.wanted, plan.caveats = wanted.parts, wanted.caveats
     schemas = {table.name.schema for table in tables.values()} | {one.table.schema for one in plan.wanted if one.table}
     plan.installed = dialect.installed(None if everywhere else schemas)
     _check_outbox(plan, tables.get(_OUTBOX))

@@ -95,7 +95,7 @@ class PostgresqlCapture(CaptureDialect):
             if plain:
                 families[tables[place - 1]].append(FamilyMember(TableName(schema, name), *facts))
             else:
-                wanted.blind_spots.append(
+                wanted.caveats.append(
                     f"Rows of {tables[place - 1].name} are in the foreign table {name}, which changes without a "
                     "trigger. Announce a resync after it does."
                 )

@@ -82,7 +82,8 @@ def the_retry_record_starts_its_round(upgrade):
     upgrade.replica.run("config", "set", "retry.interval_ms", 1000)
     upgrade.reaches("round")
     upgrade.replica.run("wait", "--timeout=60")
-    assert upgrade.system.source("SELECT * FROM restock_outbox") == []
+    # On SQLite, sent rows stay until the source has been quiet for some seconds.
+    upgrade.replica.until(lambda: not upgrade.system.source("SELECT * FROM restock_outbox"))
 
 
 def letters_are_replayed_and_discarded(upgrade):
