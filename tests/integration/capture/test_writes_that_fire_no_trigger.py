@@ -120,7 +120,8 @@ def test_a_new_cascade_is_a_problem_and_another_engine_a_warning(mysql_shop):
     assert "note uses the engine MyISAM" in warning
     shop.run("ALTER TABLE item ADD FOREIGN KEY (store_id) REFERENCES store (id) ON DELETE SET NULL")
     found = shop.inspect(**types)
-    assert (found.problems, found.warnings) == (["No trigger on store announces its cascades to item."], [warning])
+    assert (found.problems, found.warnings[0]) == (["No trigger on store announces its cascades to item."], warning)
+    assert "cascades into item with locks" in found.warnings[1]
 
 
 def test_a_delete_from_a_system_versioned_table_names_the_row_as_it_was(open_shop, mariadb_url):
