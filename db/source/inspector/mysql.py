@@ -121,6 +121,8 @@ class MysqlInspector(InspectorDialect):
         return History(identity, str(server_id), started, started, positions, resumed_at, truncations, standby)
 
     def entries(self, names: Collection[str], keys: Collection[str]) -> list[CatalogueEntry]:
+        # The catalogue's character set stops there, and a comparison with more would fail.
+        names = {name for name in names if max(name) <= "\uffff"}
         if not names:
             return []
         with self._server() as server:

@@ -89,6 +89,7 @@ def test_a_store_that_remembers_nothing_is_no_change(system):
     assert "Comparing" not in worker.log
 
 
+@pytest.mark.long
 def test_an_emptied_store_is_noticed_among_many_types(system, postgres_url):
     system.add_items(range(1, 4))
     types = {f"item_{number}": {"table": "item"} for number in range(60)}

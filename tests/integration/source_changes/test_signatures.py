@@ -103,7 +103,7 @@ MYSQL_TYPES = {
     "plain": {"table": "plain"},
     "parts": {"table": "parts"},
     "view": {"table": "seen", "key": "id"},
-    "query": {"query": "SELECT id FROM `lo-ose`", "key": "id"},
+    "query": {"query": "SELECT id FROM `lo-ose` /* [\N{PACKAGE}] */", "key": "id"},
 }
 MYSQL_SERVERS = ["mariadb", pytest.param("mysql", marks=pytest.mark.long)]
 
