@@ -1,10 +1,11 @@
 """A store is wiped, restored, cloned or replaced. It is repaired, or refused with the remedy."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
 from tests.support.harness import Sql
 from tests.support.mishaps import SHORT_SESSION, assert_catches_up, assert_follows, change_items
@@ -46,7 +47,13 @@ def test_one_table_is_dropped_and_then_all(system, replica, postgres_url):
     replica.store("DROP TABLE restock_objects CASCADE")
     system.announce(*change_items(system))
     worker.logged("store_down.*restock_objects.*drop the other restock_ tables")
-    replica.store("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+
+    def drop_all():
+        # It takes the tables in another order than a read of the worker may, and can lose the deadlock.
+        with suppress(OperationalError):
+            return replica.store("DROP SCHEMA public CASCADE; CREATE SCHEMA public") == []
+
+    replica.until(drop_all)
     assert_refused(worker, "was wiped or replaced")
     replica.start()
     assert_catches_up(system, replica)
