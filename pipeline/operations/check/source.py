@@ -9,6 +9,7 @@ from db.database import Database
 from db.outbox.owner import Deployment, Ownership
 from db.preflight import rights
 from db.source import Source
+from db.source.inspector import SourceInspector
 from pipeline.config.layers import Config
 from pipeline.config.settings import Settings
 from pipeline.operations.check.items import REACH_MS, CheckItem, from_message, trying
@@ -26,24 +27,32 @@ def check_source(config: Config, roles: Collection[str]) -> Iterator[CheckItem]:
         rights.reach(impatient)
     with closing(Source(settings.source, settings.types)) as source:
         yield CheckItem("source", "ok", f"{source.database} answers.")
-        if standby := rights.is_read_only(source.database):
-            yield _standby(settings)
+        inspector = SourceInspector(source.database, settings.types)
+        remedy = "Let the user of source.url read the server's state."
+        yield from trying("source.standby", remedy, _standby(inspector, settings))
         for name, definition in settings.held_types.items() if "applier" in roles else ():
             remedy = "Correct the type's settings, or its table."
             yield from trying(f"types.{name}", remedy, check_type(source, name, definition))
         if "relay" in roles and not settings.source.may_lag:
             remedy = "Let the user of source.url read the catalogue and the outbox."
             yield from trying("capture", remedy, _triggers(source.database, settings))
-            if not standby:
+            if not inspector.is_standby:
                 yield from trying("outbox", remedy, _outbox(source.database, config))
 
 
-def _standby(settings: Settings) -> CheckItem:
-    detail = "It is a standby, or read-only, so it may show a change late, and no relay can empty its outbox."
-    if settings.source.may_lag:
-        return CheckItem("source.standby", "ok", f"{detail} source.may_lag says so.")
-    remedy = "Set source.may_lag = true, and with capture, run `restock run --role relay` against the primary."
-    return CheckItem("source.standby", "warning", detail, remedy)
+def _standby(inspector: SourceInspector, settings: Settings) -> Iterator[CheckItem]:
+    name = "source.standby"
+    if (standby := inspector.history().standby) is None:
+        return
+    if standby.fault:
+        remedy = "Have it follow its primary again, or point source.url at the primary."
+        yield CheckItem(name, "problem", f"It is a standby, and {standby.fault}.", remedy)
+    elif settings.source.may_lag:
+        yield CheckItem(name, "ok", "It is a standby, as source.may_lag says.")
+    else:
+        detail = "It is a standby, so every change is watched, and no relay here can empty an outbox."
+        remedy = "If that is meant, set source.may_lag, and run any relay against the primary."
+        yield CheckItem(name, "warning", detail, remedy)
 
 
 def _triggers(database: Database, settings: Settings) -> Iterator[CheckItem]:

@@ -207,6 +207,8 @@ def test_a_standby_is_named_as_a_source_and_refused_as_a_store(new_system, own_p
     assert results(check(replica, code=0)) == {"source.standby": "warning"}
     replica.configure(source={"may_lag": True}, store={"url": system.source.url})
     assert results(check(replica, code=1)) == {"store.rights": "problem"}
+    system.source("SELECT pg_wal_replay_pause()")
+    assert "replay is paused" in check(replica, "--role=relay", code=1)["source.standby"][0]["detail"]
 
 
 def test_sqlite_files_are_neither_made_nor_converted(new_system):
