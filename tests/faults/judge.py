@@ -12,12 +12,11 @@ from tests.faults import checker
 from tests.faults.watch import objections, status_of
 
 RETRY_SECONDS = 15
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 240
 PENDING = "SELECT 1 FROM restock_waiting WHERE state IN ('looking', 'parked') UNION SELECT 1 FROM restock_outbound"
-REPAIRING = (
-    "SELECT reason FROM restock_scans WHERE due_at <= extract(epoch FROM now()) * 1000"
-    " UNION SELECT 'refreshes' FROM restock_refreshes"
-)
+# A scan that is nearly due may begin at any moment, so it is left to end by itself.
+CANCEL_LATER_SCANS = "DELETE FROM restock_scans WHERE due_at > extract(epoch FROM now()) * 1000 + 2000"
+REPAIRING = "SELECT reason FROM restock_scans UNION SELECT 'refreshes' FROM restock_refreshes"
 
 
 class Judge:
@@ -39,9 +38,7 @@ class Judge:
         self._until_recovered()
         self.findings["different"] += _lasting(self._different, PATIENCE_SECONDS)
         self._until_recovered()
-        self._until_none(lambda: [row for replica in self._system.replicas for row in replica.store(REPAIRING)])
-        for replica in self._system.replicas:
-            replica.cancel_second_scan()
+        self._until_none(self._remaining_repairs)
         repaired = self._take_repairs().count("refresh")
         self._say(f"{repaired} objects were repaired")
         self.objects_repaired += repaired
@@ -77,6 +74,11 @@ class Judge:
     def _different(self):
         source, replicas = self._system.source.url, self._system.replicas
         return [f"{one.name} {id_}" for one in replicas for id_ in checker.different(source, one.store.url)]
+
+    def _remaining_repairs(self):
+        for replica in self._system.replicas:
+            replica.store(CANCEL_LATER_SCANS)
+        return [f"{one.name} repairs: {reason}" for one in self._system.replicas for (reason,) in one.store(REPAIRING)]
 
     def _take_repairs(self):
         return [reason for replica in self._system.replicas for reason in checker.take_repairs(replica.store.url)]

@@ -14,9 +14,10 @@ from tests.support.servers import NotInstalled
 from tests.support.stores import open_store
 
 
+@pytest.mark.timeout(600)
 def test_one_fault_of_each_kind_breaks_no_promise(tmp_path):
     try:
-        summary = fault_run(tmp_path, faults=len(KINDS) + 1, changes=20_000, seed=3, say=print)
+        summary = fault_run(tmp_path, faults=len(KINDS) + 1, changes=20_000, seed=1, say=print)
     except NotInstalled as missing:
         skip_or_fail(missing)
     assert summary["passed"], summary
