@@ -24,7 +24,7 @@ from schemas.messages import MORE_OF_THE_SAME, REWOUND, BatchMessage, Group, Rec
 from schemas.single_object import BATCH_MESSAGE
 from topics.gaps import GapFinder
 from topics.placement import partitions_of
-from topics.producer import Outgoing, RecordProducer
+from topics.producer import OnConfirmed, Outgoing, RecordProducer
 
 log = structlog.get_logger()
 
@@ -40,6 +40,7 @@ class Batcher:
     producer: RecordProducer
     clock: Clock
     flow: BatcherFlow
+    on_sent: OnConfirmed = None
 
     async def run(self, stream: AsyncIterable[list[Read[Window]]]) -> AsyncIterator[Outcome[Window]]:
         """The Faust agent."""
@@ -67,7 +68,7 @@ class Batcher:
         small = window.changes <= _ON_THE_LOOP
         records, sent = self._encode(read) if small else await asyncio.to_thread(self._encode, read)
         try:
-            await self.producer.confirmed(records)
+            await self.producer.confirmed(records, self.on_sent)
         except Outage as outage:
             # Some of it may have arrived. Reading it all again is safe: an applier knows a change that it has seen.
             return Outcome(read, seek=read.acknowledged, error=outage)
@@ -121,5 +122,5 @@ class Batcher:
             for to in range(partitions if start.rewound else 1):
                 marker = BatchMessage(name, now, partitions, *origin, gap=None if to else start.gap)
                 markers.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
-            await self.producer.confirmed(markers)
+            await self.producer.confirmed(markers, self.on_sent)
         return Outcome(read, seek=start.offset, topic_id=topic_id, mark=start.mark, acknowledge=start.offset)

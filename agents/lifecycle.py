@@ -27,6 +27,7 @@ from agents.monitors.figures import Sampler
 from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
 from agents.monitors.outbox_claim import OutboxClaim
+from agents.monitors.sent_batches import SentBatchMonitor
 from agents.monitors.topics import TopicMonitor
 from agents.reconcile.arrival import Arrivals
 from agents.reconcile.audit import Audit
@@ -132,7 +133,10 @@ class Lifecycle:
 
         if "batcher" in roles:
             decoder = RecordDecoder(cache_decoder(settings, lambda: self.source), names)
-            batcher = Batcher(context, decoder, GapFinder(cluster), producer, clock, BatcherFlow(context))
+            self._sent = SentBatchMonitor(context, cluster, producer)
+            batcher = Batcher(
+                context, decoder, GapFinder(cluster), producer, clock, BatcherFlow(context), self._sent.note
+            )
             add_agent(app, add(Dispatcher, "batcher", batcher.flow, Window), batcher.run)
         if store is not None:
             flow, outbound = ApplierFlow(context), OutboundSender(store, producer, names, replica)
@@ -175,6 +179,8 @@ class Lifecycle:
             # Appliers too, or no one would see the outbox grow when the relay is gone.
             task("outbox figures", self.sampler.sample_outbox, _BEAT),
         ]
+        if "batcher" in context.roles:
+            tasks += [task("sent batches", self._sent.check, 1, needs_start=False, idle_seconds=3)]
         if self.embedded is not None:
             tasks += [
                 task("embedded broker", partial(self.embedded.require, context.settings.kafka.bootstrap_servers), 2)

@@ -91,11 +91,11 @@ class Clients:
     def producer(self, timeout_ms: int) -> Producer:
         return self._make(Producer, {**_PRODUCER, "message.timeout.ms": timeout_ms})
 
-    def reader(self, group: str) -> Consumer:
+    def reader(self, group: str, fetch_wait_ms: int = 1000) -> Consumer:
         """A consumer that is given its partitions and commits nothing."""
         own = {"group.id": group, "enable.auto.commit": "false", "auto.offset.reset": "earliest"}
         # A record ends the wait at once; only a group's member has seeks that queue behind it.
-        own["fetch.wait.max.ms"] = "1000"
+        own["fetch.wait.max.ms"] = str(fetch_wait_ms)
         return self._make(Consumer, _CONSUMER | own)
 
     def member(self, group: str, on_error: Callable[[KafkaError], None]) -> Consumer:

@@ -2,18 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from schemas.marks import Mark
-from topics.cluster import Cluster
+from topics.cluster import Cluster, Topic
 from topics.tail import records_at
 
 
 class Place(NamedTuple):
-    """The offset to read next, and the marks of records that are known to have been in the log."""
+    """The offset to read next, and one reader's marks, of which the furthest vouches for the others."""
 
     offset: int
     marks: Sequence[Mark | None] = ()
+
+    @classmethod
+    def after(cls, mark: Mark) -> Self:
+        return cls(mark.offset + 1, [mark])
 
 
 class Start(NamedTuple):
@@ -41,6 +45,8 @@ class GapFinder:
         return start
 
     def starts(self, topic: str, places: Mapping[int, Place]) -> dict[int, Start]:
+        if not places:
+            return {}
         ends, firsts = self.cluster.ends(topic, places), self.cluster.beginnings(topic, places)
         # Of a record that retention has removed, nothing can be said.
         marks = {
@@ -74,6 +80,12 @@ class GapFinder:
             )
         place = self.batcher_places(topic, topic_id, [partition])[partition]
         return self.start(topic, partition, Place(place.offset, [*place.marks, last_read]))
+
+    def sent_marks(self, batches: Topic) -> dict[int, Mark]:
+        """Of the last batch that a batcher is known to have sent to each partition."""
+        names = self.cluster.names
+        saved = self.cluster.committed(names.marks_group, names.batches, range(batches.partitions))
+        return {number: one.mark for number, one in saved.items() if one.mark and one.topic_id == batches.id}
 
     def batcher_places(self, topic: str, topic_id: str, partitions: Sequence[int]) -> dict[int, Place]:
         cluster, places = self.cluster, dict.fromkeys(partitions, Place(0))

@@ -1,17 +1,20 @@
 """Sends records, and says when the broker has confirmed them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from threading import Event, Lock, Thread
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakSet
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from schemas.errors import Outage
+from schemas.messages import Record
 from topics.clients import Clients
+
+OnConfirmed = Callable[[Record], None] | None
 
 
 class Outgoing(NamedTuple):
@@ -43,9 +46,9 @@ class RecordProducer:
         self._thread = Thread(target=self._serve_callbacks, name="producer", daemon=True)
         self._thread.start()
 
-    def send(self, records: Sequence[Outgoing]) -> "Future[None]":
+    def send(self, records: Sequence[Outgoing], on_each: OnConfirmed = None) -> "Future[None]":
         """Never blocks. The future is done when every record is confirmed, or holds an Outage if one is not."""
-        confirmation = _Confirmation(self._clients, len(records))
+        confirmation = _Confirmation(self._clients, len(records), on_each)
         try:
             with self._producing:
                 self._confirmations.add(confirmation)
@@ -61,10 +64,10 @@ class RecordProducer:
                 self.reset()
         return confirmation.future
 
-    async def confirmed(self, records: Sequence[Outgoing]) -> None:
+    async def confirmed(self, records: Sequence[Outgoing], on_each: OnConfirmed = None) -> None:
         """Sends, and returns once the broker has them all. Raises Outage."""
         if records:
-            await asyncio.wrap_future(self.send(records))
+            await asyncio.wrap_future(self.send(records, on_each))
 
     def reset(self) -> None:
         """Start afresh, because the topics were created again. What is unconfirmed fails."""
@@ -107,17 +110,20 @@ def _abandon(producer: Producer) -> None:
 
 
 class _Confirmation:
-    def __init__(self, clients: Clients, expected: int) -> None:
+    def __init__(self, clients: Clients, expected: int, on_each: OnConfirmed) -> None:
         self.future: Future[None] = Future()
         # A caller who stops waiting cannot call the records back.
         self.future.set_running_or_notify_cancel()
         self._clients = clients
         self._expected = expected
+        self._on_each = on_each
         if not expected:
             self.future.set_result(None)
 
     def delivered(self, error: KafkaError | None, message: Message | None, topic: str | None = None) -> None:
         if error is None:
+            if self._on_each is not None:
+                self._on_each(cast(Record, message))
             self._expected -= 1
             if not self._expected:
                 self.future.set_result(None)

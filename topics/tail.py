@@ -72,7 +72,7 @@ def records_at(cluster: Cluster, topic: str, offsets: Mapping[int, int]) -> dict
     if not missing:
         return records
     deadline = time.monotonic() + cluster.timeout
-    with closing(cluster.clients.reader(cluster.names.reader_group)) as consumer:
+    with closing(cluster.clients.reader(cluster.names.reader_group, fetch_wait_ms=20)) as consumer:
         consumer.assign([TopicPartition(topic, number, offset) for number, offset in offsets.items()])
         while missing:
             if time.monotonic() > deadline:

@@ -12,7 +12,7 @@ from db.store.views.held import HeldType
 from schemas.clock import now_ms
 from schemas.errors import Outage
 from schemas.waiting import Key
-from topics.cluster import Cluster, Layout
+from topics.cluster import Cluster, Layout, Topic
 from topics.gaps import GapFinder, Place
 
 _CHECK_TOPICS_SECONDS = 1.0
@@ -108,13 +108,16 @@ class Barrier:
         if names.batches not in layout:
             raise self._cluster.clients.outage(f"{names.batches} does not exist yet")
         topic = layout[names.batches]
-        self._ends = self._goals[names.batches] = self._cluster.ends(names.batches, range(topic.partitions))
         inputs = {name: layout[name].id for name in names.inputs if name in layout}
         while (identity := self._store.replica.identity()) is None or not identity.filled:
             yield "the first fill is not complete"
         while identity is None or not identity.follows(topic.id, topic.partitions, inputs):
             yield "the topics have changed, and no worker has noticed yet"
             identity = self._store.replica.identity()
+        # First, so that the ends cover the marker of any gap.
+        yield from self._tail_is_whole(names.batches, self._applier_places)
+        yield from self._tail_is_whole(names.batches, partial(self._sent_places, topic))
+        self._ends = self._goals[names.batches] = self._cluster.ends(names.batches, range(topic.partitions))
         while True:
             states = self._store.partitions.states()
             if states.keys() != self._ends.keys() or states[0].topic_id != topic.id:
@@ -122,10 +125,15 @@ class Barrier:
             if not (left := sum(max(0, end - states[number].position) for number, end in self._ends.items())):
                 break
             yield f"{left} batches are not applied"
-        yield from self._tail_is_whole(names.batches, self._applier_places)
 
     def _applier_places(self) -> dict[int, Place]:
         return {number: Place(one.position, [one.mark]) for number, one in self._store.partitions.states().items()}
+
+    def _sent_places(self, topic: Topic) -> dict[int, Place]:
+        applied = {one.mark for one in self._store.partitions.states().values()}
+        return {
+            number: Place.after(mark) for number, mark in self._gaps.sent_marks(topic).items() if mark not in applied
+        }
 
     def _tail_is_whole(self, topic: str, places: Callable[[], Mapping[int, Place]]) -> Iterator[str]:
         """An offset that is far enough proves nothing if it was reached in a log that has since lost its tail."""

@@ -97,7 +97,7 @@ class ListBroker:
                 cursor.offset = cursor.end = len(self.logs[partition])
                 dispatcher.read(cursor, records, cursor.offset)
 
-    async def confirmed(self, records):
+    async def confirmed(self, records, _on_each=None):
         if self.outage and records:
             raise self.outage
         for topic, key, value, number, headers in records:

@@ -64,6 +64,37 @@ def test_the_batches_grow_past_a_stopped_replica(system, broker):
     assert_follows(system, replica, other)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("batcher_runs", [True, False])
+def test_batches_are_lost_before_a_replica_has_read_them(system, broker, batcher_runs):
+    replica = system.replica(kafka=ONE_PARTITION)
+    batcher, applier = replica.start("batcher"), replica.start("applier")
+    assert_follows(system, replica)
+    assert applier.stop() == 0
+    position, cluster = end_of(system, "batches"), system.cluster()
+    system.announce(*change_items(system))
+    names = cluster.names
+    eventually(
+        lambda: (
+            cluster.reached(names.batcher_group, names.cache_messages, cluster.layout()[names.cache_messages]) == {0: 6}
+        )
+    )
+    end = end_of(system, "batches")
+    eventually(lambda: cluster.reached(names.marks_group, names.batches, cluster.layout()[names.batches]) == {0: end})
+    if not batcher_runs:
+        assert batcher.stop() == 0
+
+    assert broker.lose_tail(system.topic("batches"), end - position) == {0: position}
+    replica.start("applier")
+    if not batcher_runs:
+        assert "lost its tail" in replica.run("wait", "--timeout", 1, code=1).stderr
+        batcher = replica.start("batcher")
+    batcher.logged("Batches were lost")
+    assert_catches_up(system, replica)
+    assert batcher.log.count("Batches were lost") == 1
+
+
+@pytest.mark.long
 def test_an_extra_topic_grows_past_a_stopped_batcher(system, broker):
     system.create_topic("extra", 1)
     replica = system.replica(kafka=ONE_PARTITION | {"extra_topics": [system.topic("extra")]})
@@ -139,6 +170,7 @@ def test_the_whole_disk_is_restored_under_a_worker_that_stands_still(system, bro
     assert_follows(system, replica)
 
 
+@pytest.mark.long
 def test_a_restart_retention_and_a_store_with_no_mark_are_no_gap(system, broker):
     replica = system.replica()
     worker = replica.start()
