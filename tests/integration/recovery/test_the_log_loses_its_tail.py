@@ -87,7 +87,7 @@ def test_batches_are_lost_before_a_replica_has_read_them(system, broker, batcher
     assert broker.lose_tail(system.topic("batches"), end - position) == {0: position}
     replica.start("applier")
     if not batcher_runs:
-        assert "lost its tail" in replica.run("wait", "--timeout", 1, code=1).stderr
+        assert "no worker has noticed" in replica.run("wait", "--timeout", 1, code=1).stderr
         batcher = replica.start("batcher")
     batcher.logged("Batches were lost")
     assert_catches_up(system, replica)
