@@ -22,7 +22,7 @@ from schemas.tables import NamedTable, SourceTables
 from topics.catalogue import Catalogue
 from topics.consumer import Partition
 from topics.dead_letters import letter_record
-from topics.producer import Outgoing, RecordProducer, TooLarge
+from topics.producer import Outgoing, RecordProducer, RecordTooLarge
 
 log = structlog.get_logger()
 
@@ -80,11 +80,11 @@ async def send_letters(producer: RecordProducer, letters: list[Outgoing]) -> Non
     """Returns once the topic has every letter, cut down if it would not take one whole."""
     try:
         await producer.confirmed(letters)
-    except TooLarge:
+    except RecordTooLarge:
         for record in letters:
             try:
                 await producer.confirmed([record])
-            except TooLarge:
+            except RecordTooLarge:
                 letter = await asyncio.to_thread(DEAD_LETTER.decode, record.value or b"")
                 small = DEAD_LETTER.encode(fit(letter, _BYTES_IN_A_SMALL_LETTER))
                 await producer.confirmed([record._replace(value=small)])

@@ -26,7 +26,7 @@ class Outgoing(NamedTuple):
     headers: dict[str, str | bytes | None] | None = None
 
 
-class TooLarge(Outage):
+class RecordTooLarge(Outage):
     """The topic takes no record of this size."""
 
 
@@ -131,7 +131,7 @@ class _Confirmation:
         topic = message.topic() if message is not None else topic
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             self.fail(
-                TooLarge("broker", f"{topic} refuses a record as too large. Raise its max.message.bytes to 1 MB.")
+                RecordTooLarge("broker", f"{topic} refuses a record as too large. Raise its max.message.bytes to 1 MB.")
             )
         else:
             self.fail(Outage("broker", f"{self._clients.outage(error)} (sending to {topic})"))

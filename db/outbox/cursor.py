@@ -28,7 +28,7 @@ PAUSE_SECONDS = 1.0
 PAUSE_AWAITED_SECONDS = 15.0
 
 
-class Cursor(msgspec.Struct, frozen=True):
+class OutboxCursor(msgspec.Struct, frozen=True):
     """The last row that was sent."""
 
     seq: int = 0
@@ -47,7 +47,7 @@ class CursorReader:
         self._database = database
         self._notes = FileNotes(database)
         self._resync_seen_at: float | None = None
-        self._deleted_up_to = Cursor()
+        self._deleted_up_to = OutboxCursor()
 
     def unsent(self) -> str:
         """What follows FROM."""
@@ -66,22 +66,22 @@ class CursorReader:
         if not rows or self._cursor() != cursor:
             return []
         self._resync_seen_at = None
-        self._keep(Cursor(cursor.seq, cursor.created_at, now_ms() + LEASE_MS))
+        self._keep(OutboxCursor(cursor.seq, cursor.created_at, now_ms() + LEASE_MS))
         return rows
 
     def confirm(self, rows: Sequence[OutboxRow]) -> None:
-        self._keep(Cursor(rows[-1].seq, rows[-1].created_at))
+        self._keep(OutboxCursor(rows[-1].seq, rows[-1].created_at))
 
-    def _cursor(self) -> Cursor:
+    def _cursor(self) -> OutboxCursor:
         try:
-            return msgspec.json.decode(self._notes.get("cursor") or "{}", type=Cursor)
+            return msgspec.json.decode(self._notes.get("cursor") or "{}", type=OutboxCursor)
         except msgspec.DecodeError:
-            return Cursor()
+            return OutboxCursor()
 
-    def _keep(self, cursor: Cursor) -> None:
+    def _keep(self, cursor: OutboxCursor) -> None:
         self._notes.put("cursor", msgspec.json.encode(cursor).decode())
 
-    def _page(self, cursor: Cursor, limit: int) -> list[Any]:
+    def _page(self, cursor: OutboxCursor, limit: int) -> list[Any]:
         """The last value of each row says whether it has switched triggers off."""
         return self._read(
             f"SELECT seq, CAST(created_at AS INTEGER), {', '.join(TEXTS)}, version, {UNTAKEN_RESYNC}"
@@ -95,7 +95,7 @@ class CursorReader:
         take = f"UPDATE {TABLE} SET leased_until = 1 WHERE {UNTAKEN_RESYNC}"
         return (overdue or self._unwritten_for(PAUSE_SECONDS)) and self._write_unless_busy(take)
 
-    def _delete_sent(self, cursor: Cursor) -> None:
+    def _delete_sent(self, cursor: OutboxCursor) -> None:
         if cursor == self._deleted_up_to:
             return
         [(first, last)] = self._read(f"SELECT min(seq), {cursor.sql} FROM {TABLE}")

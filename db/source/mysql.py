@@ -13,7 +13,7 @@ from pymysql.connections import TEXT_TYPES
 from pymysql.constants import ER, FIELD_TYPE, FLAG
 
 from db.names import quote_mysql
-from db.source.session import Column, Row, Selection, Session, Table
+from db.source.session import Column, Row, SelectList, Session, Table
 from db.source.values import each, embed_json, floats
 from schemas.objects import Kind
 
@@ -74,7 +74,7 @@ class MysqlSession(Session):
             rows: Sequence[Row] = cursor.fetchall()
             return rows
 
-    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+    def fetch_bounded(self, selection: SelectList, rest: str, params: Sequence[Any]) -> Sequence[Row]:
         self.raw.bytes_left = self.bytes_left
         try:
             return self.fetch(f"SELECT {selection.sql} {rest}", params)

@@ -13,7 +13,7 @@ import msgspec
 from psycopg import DataError, RawCursor
 
 from db.names import quote
-from db.source.session import VALUE_BYTES, Column, Row, Selection, Session, Table
+from db.source.session import VALUE_BYTES, Column, Row, SelectList, Session, Table
 from db.source.values import each, embed_json, floats, iso_text
 from schemas.errors import Conflict, TooLarge
 from schemas.objects import Kind
@@ -119,7 +119,7 @@ class PostgresqlSession(Session):
         if self._found_nothing and (rewritten := self.fetch(_REWRITTEN)):
             raise Conflict(f"table {rewritten[0][0]} was rewritten during a read, which is tried again")
 
-    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+    def fetch_bounded(self, selection: SelectList, rest: str, params: Sequence[Any]) -> Sequence[Row]:
         sizes = (f"coalesce(octet_length(c{at}), 0)" for at in selection.unbounded)
         statement = _BOUNDED.format(
             names=", ".join(f"c{at}" for at in range(len(selection.expressions))),

@@ -9,7 +9,7 @@ from typing import Any
 from db.source import keys
 from db.source.documents import Records, encode
 from db.source.layout import Child, Layout
-from db.source.session import Column, Columns, Row, Selection, Session, transposed
+from db.source.session import Column, Columns, Row, SelectList, Session, transposed
 from schemas.errors import BadData
 from schemas.objects import Kind, LoadResult, Shape
 
@@ -40,7 +40,7 @@ class Reader:
         selected = list(dict.fromkeys(fields + version + position))
         unbounded = [session.selected(column) for column in layout.relation.fields if column.unbounded]
         plain = all(column.kind in _PLAIN_KINDS for column in layout.relation.fields)
-        self._selection = Selection(tuple(selected), tuple(map(selected.index, unbounded)), plain)
+        self._selection = SelectList(tuple(selected), tuple(map(selected.index, unbounded)), plain)
         self._select_key = ", ".join(key)
         self._select_position = ", ".join(position)
         self._key_at = list(map(selected.index, key))
@@ -191,11 +191,11 @@ class Reader:
         return {asked: found for asked, found in own.items() if asked != found}
 
 
-def _selection(session: Session, parts: Sequence[tuple[Sequence[Column], str]]) -> Selection:
+def _selection(session: Session, parts: Sequence[tuple[Sequence[Column], str]]) -> SelectList:
     """Of columns, each set under its table's alias."""
     selected = [(session.selected(column, alias), column) for columns, alias in parts for column in columns]
     unbounded = tuple(at for at, (_, column) in enumerate(selected) if column.unbounded)
-    return Selection(tuple(expression for expression, _ in selected), unbounded)
+    return SelectList(tuple(expression for expression, _ in selected), unbounded)
 
 
 def keep(loaded: LoadResult, wanted: list[bool]) -> None:

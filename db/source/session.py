@@ -56,7 +56,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectList:
     """The expressions of a SELECT."""
 
     expressions: tuple[str, ...]
@@ -106,10 +106,10 @@ class Session(ABC):
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Row]: ...
 
     @abstractmethod
-    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+    def fetch_bounded(self, selection: SelectList, rest: str, params: Sequence[Any]) -> Sequence[Row]:
         """Raises TooLarge before much more than `bytes_left` is in memory."""
 
-    def fetch_columns(self, selection: Selection, rest: str, params: Sequence[Any], keys: int) -> Columns:
+    def fetch_columns(self, selection: SelectList, rest: str, params: Sequence[Any], keys: int) -> Columns:
         """Like `fetch_bounded`, for so many keys: the values of each expression, or nothing if there is no row."""
         return transposed(self.fetch_bounded(selection, rest, params))
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from db.source.session import VALUE_BYTES, Column, Columns, Row, Selection, Session, Table
+from db.source.session import VALUE_BYTES, Column, Columns, Row, SelectList, Session, Table
 from db.source.sqlite_values import ANY_TIME, column_of
 from schemas.errors import TooLarge
 from schemas.limits import MAX_READ_BYTES
@@ -34,7 +34,7 @@ class SqliteSession(Session):
         with self._cursor() as cursor:
             return cursor.execute(sql, params).fetchall()
 
-    def fetch_bounded(self, selection: Selection, rest: str, params: Sequence[Any]) -> Sequence[Row]:
+    def fetch_bounded(self, selection: SelectList, rest: str, params: Sequence[Any]) -> Sequence[Row]:
         rows, left, least = [], self.bytes_left, VALUE_BYTES * len(selection.expressions)
         # This refuses a single vast value before it is read.
         usual = self.raw.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, max(left, MAX_READ_BYTES))
@@ -51,9 +51,9 @@ class SqliteSession(Session):
         self.bytes_left = left
         return rows
 
-    def fetch_columns(self, selection: Selection, rest: str, params: Sequence[Any], keys: int) -> Columns:
+    def fetch_columns(self, selection: SelectList, rest: str, params: Sequence[Any], keys: int) -> Columns:
         """In one step if it can, during which other threads run: sqlite3 takes the GIL back for every row."""
-        inexact: set[Selection] = self.notes.setdefault("inexact", set())
+        inexact: set[SelectList] = self.notes.setdefault("inexact", set())
         if selection.plain and selection not in inexact:
             # SQLite's JSON rounds reals and may take a blob for JSON. Any column can hold either.
             arrays = ", ".join(f"json_group_array({one}), typeof(max({one}))" for one in selection.expressions)

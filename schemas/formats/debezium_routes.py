@@ -36,7 +36,7 @@ class Target(Struct, frozen=True):
     certain: bool = True
 
 
-class Route(NamedTuple):
+class EventRoute(NamedTuple):
     targets: Sequence[Target]
     # Why the catalogue could not be asked about this table.
     outage: Outage | None = None
@@ -72,10 +72,10 @@ class Router:
         """They may name tables that are newer than the catalogue."""
         self._older_than_records = True
 
-    def route(self, schema: str, table: str) -> Route:
+    def route(self, schema: str, table: str) -> EventRoute:
         """While the source is down, by the catalogue as it was last read."""
         if self._read_catalogue is None:
-            return Route(self._routes.targets(schema, table))
+            return EventRoute(self._routes.targets(schema, table))
         with self._lock:
             age = self._clock() - self._read_at
             if known := self._routes.known(schema, table):
@@ -94,7 +94,7 @@ class Router:
                 if len(self._unknown) >= _MAX_UNKNOWN:
                     self._unknown.clear()
                 self._unknown.add((schema, table))
-            return Route(self._routes.targets(schema, table), self._outage)
+            return EventRoute(self._routes.targets(schema, table), self._outage)
 
     def _read(self, read_catalogue: ReadCatalogue) -> None:
         self._older_than_records = False
@@ -119,9 +119,9 @@ class _Routes:
                 for logged in facts.logged_as:
                     self._exact[logged].append(target)
             self._by_name[named[1].lower()].append((named, replace(target, certain=named[0] is not None)))
-        self._known = {logged: Route(self.targets(*logged)) for logged in self._exact}
+        self._known = {logged: EventRoute(self.targets(*logged)) for logged in self._exact}
 
-    def known(self, schema: str, table: str) -> Route | None:
+    def known(self, schema: str, table: str) -> EventRoute | None:
         """None unless the catalogue shows that a type reads the table."""
         return self._known.get(self._spelled(schema, table))
 
