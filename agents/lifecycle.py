@@ -170,7 +170,7 @@ class Lifecycle:
             database = self.source.database
             claim = OutboxClaim(Ownership(database), cluster, self.settings_folder)
             self._relay = Relay(context, Outbox(database), claim, producer, health, clock)
-            self._capture = CaptureMonitor(Capture(database), settings.types, health, self._relay.order_resync)
+            self._capture = CaptureMonitor(Capture(database), settings.types, health)
 
         tasks = self._periodic_tasks()
         scheduler = Scheduler(tasks, health, lambda task: context.started if task.needs_start else context.connected)
@@ -220,12 +220,18 @@ class Lifecycle:
             ]
         if (relay := self._relay) is not None:
             inspector, capture, seconds = self._inspector, self._capture, relay.seconds_between_checks
+            check = partial(capture.check, relay.order_resync)
             tasks += [
                 # A standby's outbox is a copy, which the relay on its primary empties.
                 task("standby", inspector.history, lambda: 0 if inspector.is_standby is None else 5, needs_start=False),
                 task("relay", relay.drain, seconds, inspector.is_primary, needs_start=False, idle_seconds=0.5),
-                task("triggers", capture.check, lambda: capture.seconds_between_checks, inspector.is_primary),
+                task("triggers", check, lambda: capture.seconds_between_checks, inspector.is_primary),
             ]
+        elif "applier" in context.roles and not context.settings.source.may_lag:
+            # Without triggers the outbox stays empty, so nothing else would show that no relay runs.
+            capture = CaptureMonitor(Capture(self.source.database), context.settings.held_types, self.health)
+            is_primary = self._inspector.is_primary
+            tasks += [task("triggers", capture.report, lambda: capture.seconds_between_checks, is_primary)]
         return tasks
 
     async def start(self, on_waiting: Callable[[str], None] = lambda _: None) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -9,6 +10,7 @@ import structlog
 from agents.runtime.health import Health
 from db.capture import Capture, Inspection
 from db.settings import TypeSettings
+from schemas.errors import BadData, Outage, Refused
 
 log = structlog.get_logger()
 
@@ -24,25 +26,34 @@ class CaptureMonitor:
     capture: Capture
     types: Mapping[str, TypeSettings]
     health: Health
-    order_resync: Callable[[Collection[str]], None]
     seconds_between_checks: float = _RECHECK_SECONDS
     _last: Inspection = field(default_factory=Inspection)
 
-    def check(self) -> None:
-        began = time.thread_time()
-        found, last = self.capture.inspect(self.types), self._last
-        recheck = min(_CHECK_SECONDS, max(_RECHECK_SECONDS, (time.thread_time() - began) / _CORE_SHARE))
+    def report(self) -> None:
+        """For a worker with no relay. It only reads, and its user may lack the right to do even that."""
+        self.seconds_between_checks = _CHECK_SECONDS
+        with suppress(Outage, BadData, Refused):
+            self._inspect()
+
+    def check(self, order_resync: Callable[[Collection[str]], None]) -> None:
+        found, last = self._inspect(), self._last
         if lapsed := found.lapsed_since(last):
-            self.order_resync(lapsed)
+            order_resync(lapsed)
             log.info("Capture may have missed changes and is whole again, so the replicas repair", types=sorted(lapsed))
         for warning in found.warnings:
             if warning not in last.warnings:
                 log.warning("Capture has a limit here", detail=warning)
+        if found.is_whole and not last.is_whole:
+            self.capture.remember_triggers()
+        self._last = found
+
+    def _inspect(self) -> Inspection:
+        began = time.thread_time()
+        found = self.capture.inspect(self.types)
+        recheck = min(_CHECK_SECONDS, max(_RECHECK_SECONDS, (time.thread_time() - began) / _CORE_SHARE))
+        self.seconds_between_checks = recheck if found.problems else _CHECK_SECONDS
         if found.problems:
             self.health.report(_ACTIVITY, "capture_incomplete", found.summary)
         else:
             self.health.clear(_ACTIVITY)
-        if found.is_whole and not last.is_whole:
-            self.capture.remember_triggers()
-        self._last = found
-        self.seconds_between_checks = recheck if found.problems else _CHECK_SECONDS
+        return found

@@ -79,6 +79,15 @@ def test_writes_go_on_and_the_replica_repairs_once_capture_is_whole(new_system, 
     until_repaired(system, replica)
 
 
+def test_lost_triggers_are_named_though_no_relay_runs(system):
+    replica = system.replica()
+    replica.run("capture", "install")
+    for (name,) in system.source("SELECT name FROM sqlite_master WHERE type = 'trigger'"):
+        system.source(f'DROP TRIGGER "{name}"')
+    replica.start("batcher", "applier", "retrier")
+    assert "No trigger announces item" in incomplete(replica)
+
+
 def test_installing_for_a_type_that_the_workers_do_not_know_yet_makes_no_dead_letter(system):
     replica = captured(system, 1)
     system.source("CREATE TABLE part (id INTEGER PRIMARY KEY)")
