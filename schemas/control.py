@@ -42,7 +42,7 @@ class Batching(Struct, omit_defaults=True):
     since: int = 0
 
 
-class Drift(Struct):
+class Drift(Struct, omit_defaults=True):
     """Objects of one type that a comparison found different, with no change on its way."""
 
     type: str
@@ -52,6 +52,8 @@ class Drift(Struct):
     found_at: int
     # Each a kind of difference and an id.
     examples: list[str]
+    # Found by `restock verify` without --repair, and no repair has been ordered since.
+    needs_repair: bool = False
 
 
 class MassDelete(Struct):

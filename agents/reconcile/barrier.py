@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
+
+from msgspec.structs import replace
 
 from agents.reconcile.source_barrier import SourceBarrier
 from db.outbox import Outbox
 from db.settings import TypeSettings
 from db.store import Store
+from db.store.comparisons import Verdict
 from db.store.views.held import HeldType
 from schemas.clock import now_ms
-from schemas.errors import Outage
-from schemas.waiting import Key
+from schemas.errors import Conflict, Outage
+from schemas.waiting import Key, Scan
 from topics.cluster import Cluster, Layout, Topic
 from topics.gaps import GapFinder, Place
 
@@ -62,6 +66,8 @@ class Barrier:
         yield from self.loaded_once()
         if self._source is not None:
             yield from self._source.replayed()
+        if only is None:
+            self._order_repair_of_drift(types)
         pending, began = self._store.pending, now_ms()
         while scans := [due for due in pending.due_scans(began) if only is None or due.type in types]:
             yield f"comparing {scans[0].type} with the source ({scans[0].reason})"
@@ -84,6 +90,14 @@ class Barrier:
         ordered = self._store.pending.refresh_serials()
         while ordered and (left := self._store.pending.refresh_serials()) and left.start < ordered.stop:
             yield f"about {ordered.stop - left.start} objects are being repaired"
+
+    def _order_repair_of_drift(self, types: Mapping[str, TypeSettings]) -> None:
+        """Once for each finding, because some drift no repair can mend. The audit has ordered its own."""
+        for name, verdict in self._store.comparisons.verdicts().items():
+            if name in types and (drift := verdict.drift) and drift.needs_repair:
+                self._store.pending.order(scan=[Scan(name, "restock verify found drift", now_ms())])
+                with suppress(Conflict):
+                    self._store.comparisons.record({name: Verdict(drift=replace(drift, needs_repair=False))})
 
     def _defined(self, types: Mapping[str, TypeSettings]) -> Iterator[str]:
         held = self._store.definitions.all()

@@ -16,6 +16,7 @@ from db.store import Store
 from schemas.documents import same_document
 from schemas.limits import MAX_ID_CHARS
 from schemas.objects import LoadResult, Page, is_storable
+from schemas.waiting import Waiting
 from topics.placement import refreshes_of
 
 log = structlog.get_logger()
@@ -96,7 +97,7 @@ class Reconciler:
     def recheck(self, earlier: Compared) -> Compared:
         """Those differences that are unchanged, and have no load coming."""
         waiting = self._store.waiting.of(earlier.type, [one.id for one in earlier.differences if is_storable(one.id)])
-        changing = {one.id for one in waiting if one.state in ("looking", "watched")}
+        changing = {one.id for one in waiting if _has_load_coming(one)}
         still = self.unchanged(earlier).differences
         return Compared(earlier.type, 0, [one for one in still if one.id not in changing])
 
@@ -121,3 +122,8 @@ class Reconciler:
                 found.append(Difference(object_id, "stale", hash(stored)))
         found += [Difference(object_id, "missing", hash(document)) for object_id, (_, document) in unmatched.items()]
         return found + [Difference(object_id, "missing", hash(reason)) for object_id, reason in failed.items()]
+
+
+def _has_load_coming(one: Waiting) -> bool:
+    """A parked change may have committed since its last load. One whose object fails explains nothing."""
+    return one.state in ("looking", "watched") or (one.state == "parked" and one.code == "not_shown")

@@ -79,6 +79,7 @@ class Verification:
                 if page.differences and page.type not in explained:
                     verdict = self._verdicts[page.type]
                     verdict.drift = add_drift(verdict.drift, page, now_ms())
+                    verdict.drift.needs_repair = not repair
             if repair and drift.count:
                 self._repair(drift, bar)
         self._report.mass_deletes = list(held.values())

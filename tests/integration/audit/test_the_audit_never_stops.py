@@ -58,6 +58,18 @@ def test_what_verify_finds_counts_too(system):
     assert proved_at(status(replica))["item"] > report["at"]
 
 
+def test_wait_has_the_drift_that_verify_left_repaired_once(system):
+    system.add_items(range(10))
+    replica = system.replica()
+    worker = replica.start()
+    replica.store("UPDATE restock_objects SET document = '{}' WHERE id = '5'")
+    replica.run("verify", code=1)
+    replica.wait()
+    assert replica.objects() == system.items()
+    replica.wait()
+    assert worker.log.count("restock verify found drift") == 1
+
+
 def test_changes_that_wait_for_a_stopped_worker_are_not_drift(system):
     system.add_items(range(1, 10))
     replica = system.replica()
