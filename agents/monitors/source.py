@@ -113,18 +113,29 @@ class HistoryMonitor:
         if before is None:
             self._swap(None, SourceRecord(history, lag=_lag(None, history.standby, now)))
             return
-        recent = tuple(dict.fromkeys([*loaded, *before.recent]))[:_RECENT_OBJECTS]
+        keys = tuple(dict.fromkeys([*loaded, *before.recent]))
+        recent, older = keys[:_RECENT_OBJECTS], keys[_RECENT_OBJECTS:]
         after = replace(before, history=history, lag=_lag(before.lag, history.standby, now), recent=recent)
         if reason := history.break_since(before.history):
             self._repair_all(before, after, reason)
             return
         after = self._with_spot_check(after, before.history)
+        if after.checks_done < after.checks_ordered:
+            # Only those from before the restart can show a restore.
+            after = replace(after, recent=recent + older[-_RECENT_OBJECTS:])
+        rescans = self._rescans(now) if after.checks_ordered > before.checks_ordered else []
         if (change := before.change) and change.repaired_at is None and self._is_repaired(change):
             after = replace(after, change=replace(change, repaired_at=now))
         if before.lag and before.lag.reason and not (after.lag and after.lag.since == before.lag.since):
-            self._make_up_for(before.lag, before, after)
+            self._make_up_for(before.lag, before, after, rescans)
         else:
-            self._swap(before, after)
+            self._swap(before, after, rescans)
+
+    def _rescans(self, now: int) -> list[Scan]:
+        """The spot check passes over a type that is being scanned, whose earlier pages may predate a restore."""
+        reason = "the source may have lost rows during a scan"
+        # As second scans, so that they do not hold up a first fill.
+        return [Scan(due.type, reason, now, "second") for due in self.store.pending.due_scans(now) if due.resume_at]
 
     def _with_spot_check(self, record: SourceRecord, before: History) -> SourceRecord:
         # A file can be overwritten while no worker runs, and then nothing but its rows is different.
@@ -143,14 +154,14 @@ class HistoryMonitor:
 
         repair_gap(self.store, self.context.settings.retry_policy, f"the source {reason}", write)
 
-    def _make_up_for(self, lag: StandbyLag, before: SourceRecord, after: SourceRecord) -> None:
+    def _make_up_for(self, lag: StandbyLag, before: SourceRecord, after: SourceRecord, rescans: list[Scan]) -> None:
         """The changes that came meanwhile were loaded too early, and are watched only as long as the rounds take."""
         policy, since = self.context.settings.retry_policy, lag.since - UNNOTICED_LAG_MS
         if lag.compared or now_ms() >= since + policy.total_ms:
             gap = "the source was behind its primary for longer than changes are watched"
             repair_gap(self.store, policy, gap, lambda scans: self._swap(before, after, scans, since))
         else:
-            self._swap(before, after, reload_since=since)
+            self._swap(before, after, rescans, since)
 
     def _swap(
         self,

@@ -9,7 +9,7 @@ from db.source import Source
 from db.store import Store
 from db.store.objects import Stored
 from schemas.documents import same_document
-from schemas.errors import TypeOutage
+from schemas.errors import Cancelled, TypeOutage
 from schemas.waiting import Key
 
 _FIRST_OBJECTS = 10
@@ -30,10 +30,12 @@ class _Mismatch(NamedTuple):
 
 @dataclass
 class SpotCheck:
+    """Raises Cancelled if objects differ and the changes on their way, which may explain that, do not arrive."""
+
     source: Source
     store: Store
-    # Returns once the changes that are on their way have been loaded.
-    let_changes_arrive: Callable[[], object]
+    # Waits for the changes that are on their way, and returns whether they have been loaded.
+    let_changes_arrive: Callable[[], bool]
 
     def undone(self, types: Collection[str], recent: Sequence[Key]) -> set[str]:
         """The types in which a version has fallen, or the latest changes are gone."""
@@ -54,8 +56,8 @@ class SpotCheck:
             ids = {*self.store.objects.ids(name, None, _FIRST_OBJECTS), *(id_ for of, id_ in recent if of == name)}
             if found := {one for one in self._mismatches(name, ids) if counts(name, one)}:
                 suspects[name] = found
-        if suspects:
-            self.let_changes_arrive()
+        if suspects and not self.let_changes_arrive():
+            raise Cancelled("changes are still on their way")
         return {name for name, found in suspects.items() if found & self._mismatches(name, (one.id for one in found))}
 
     def _mismatches(self, type_name: str, ids: Iterable[str]) -> set[_Mismatch]:

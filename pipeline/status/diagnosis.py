@@ -20,7 +20,10 @@ ACTIONS = {
     "broker_slow": "Check the brokers' disks, CPU and network. More workers will not help.",
     "topics_at_risk": "`restock topics plan` lists each topic that falls short.",
     "source_down": "Bring the source back, or correct source.url or the type named. Work resumes by itself.",
-    "source_changed": "If source.url names the right database, nothing: this ends once the replica equals it.",
+    "source_changed": (
+        "If source.url names the right database, nothing: this ends once the replica equals it. "
+        "If it leads to a pool of standbys, name one of them: each switch can look like a failover."
+    ),
     "source_behind": "Resume the standby's replay, or mend its link to the primary. The replica then catches up.",
     "store_down": "Bring the store back, free its disk, or correct store.url. Work resumes by itself.",
     "no_consumer": "Start `restock run` with the replica's settings. If it is gone for good: `restock replica retire`.",
