@@ -8,6 +8,11 @@ from contextlib import closing
 import pytest
 import sqlalchemy
 
+from agents.monitors.capture import CaptureMonitor
+from agents.runtime.health import Health
+from db.capture import Capture
+from db.settings import SourceSettings, TypeSettings
+from db.source import Source
 from schemas.single_object import DEAD_LETTER
 from tests.integration.status.watching import causes, status, status_when
 from tests.support.harness import CREATE_ITEM, Sql, System
@@ -212,3 +217,18 @@ def test_stock_mysql_is_told_what_an_administrator_must_run(new_system, own_mysq
     assert f"`{statement}`" in replica.run("capture", "install", code=None).stderr
     admin(statement)
     assert "Triggers added: 3" in replica.run("capture", "install").stdout
+
+
+@pytest.mark.parametrize("dialect", ["postgresql", "mariadb"])
+def test_an_applier_that_may_read_only_its_table_finds_no_fault_with_whole_capture(new_system, dialect):
+    system = new_system(dialect)
+    replica, name = system.replica(), system.source.engine.url.database
+    replica.run("capture", "install")
+    system.source(f"CREATE USER {name} {'PASSWORD' if dialect == 'postgresql' else 'IDENTIFIED BY'} 'x'")
+    system.source(f"GRANT SELECT ON item TO {name}")
+    url = sqlalchemy.make_url(system.source.url).set(username=name, password="x").render_as_string(False)
+    types = {"item": TypeSettings(table="item")}
+    with closing(Source(SourceSettings(url=url), types)) as source:
+        monitor = CaptureMonitor(Capture(source.database), types, Health())
+        monitor.report()
+    assert monitor.health.troubles == []
