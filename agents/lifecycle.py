@@ -157,7 +157,9 @@ class Lifecycle:
             self._definitions = DefinitionMonitor(context, self.source, store, control, health)
             self._signatures = SignatureMonitor(context, self._inspector, store, self._definitions)
             arrivals = Arrivals(self.source, store, cluster, self._owns_partition_0)
-            self._scans = ScanRunner(context, self.source, store, arrivals, health, self._owns_partition_0)
+            self._scans = ScanRunner(
+                context, self.source, store, arrivals, health, self._owns_partition_0, self._history.follow
+            )
             self.audit = Audit(context, self.source, store, arrivals, health, self._owns_partition_0)
             self._mass_deletes = MassDeleteMonitor(context, self.source, store)
         if "retrier" in roles:

@@ -13,13 +13,12 @@ from agents.runtime.context import Context
 from agents.runtime.health import Health
 from agents.runtime.scheduler import TICK_SECONDS
 from db.outbox import Outbox, OutboxRow
-from db.outbox.table import OWN_RESYNC
 from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
 from schemas.formats import KnownType
 from schemas.formats.checks import normalise
 from schemas.limits import shorten
-from schemas.messages import CacheMessage, Op
+from schemas.messages import OWN_RESYNC, CacheMessage, Op
 from topics.announcer import Announcer
 from topics.producer import Outgoing, RecordProducer
 
@@ -74,7 +73,7 @@ class Relay:
 
     def order_resync(self, types: Collection[str]) -> None:
         """Straight to Kafka: a relay need not have the right to insert into the outbox."""
-        self._send([OutboxRow(0, 0, name, None, "resync", None) for name in types])
+        self._send([OutboxRow(0, 0, name, OWN_RESYNC, "resync", None) for name in types])
 
     @cached_property
     def _types(self) -> dict[str, KnownType]:
@@ -137,6 +136,9 @@ def _message(rows: Sequence[OutboxRow], types: Mapping[str, KnownType]) -> Cache
     versions = [row.version for row in rows if row.version is None or isinstance(row.version, int)]
     if op not in get_args(Op) or len(versions) < len(rows) or (op != "resync" and len(ids) < len(rows)):
         return None
+    if op == "resync":
+        # One that a user has announced covers Restock's own.
+        ids = [OWN_RESYNC] if all(row.id == OWN_RESYNC for row in rows) else []
     try:
         "".join(ids).encode()
         return normalise(CacheMessage(type_name, cast(Op, op), ids, versions, committed=True), types)

@@ -46,6 +46,8 @@ def as_groups(messages: Iterable[CacheMessage], offsets: Iterable[int]) -> list[
     """Each message with the offset of its record."""
     return [
         Group(one.type, one.op, one.committed, False, one.ids, one.versions, [at] * len(one.ids), _commits(one))
+        if one.op != "resync"
+        else Group(one.type, one.op, one.committed, watch=bool(one.ids), commits=_commits(one))
         for one, at in zip(messages, offsets, strict=True)
     ]
 

@@ -12,6 +12,8 @@ Commits = dict[str, tuple[Commit, ...]]
 """By id, for the changes that came from a database's log. A resync's are under RESYNC_ID."""
 
 RESYNC_ID = ""
+# The one id that a resync keeps: Restock itself has ordered it, and so vouches for no deletion.
+OWN_RESYNC = "restock"
 
 # The key of a batch record when the batcher is draining a backlog in which objects repeat. It is only a hint.
 MORE_OF_THE_SAME = b"more"
@@ -70,6 +72,7 @@ class Group(Struct):
     type: str
     op: Op
     committed: bool = False
+    # Of a resync, it says that this is Restock's own. An earlier release passes over it there.
     watch: bool = False
     ids: list[str] = []
     versions: list[int | None] = []

@@ -17,8 +17,11 @@ ReasonCode = Literal["", "not_shown", "paused", "failed"]
 """Why a change waits: no load yet, the source does not show it, its type is paused, or its object failed."""
 
 
-ScanCause = Literal["", "announced", "new_key"]
-"""What lets a scan delete most of a type: a resync or new settings, or a new key under which the rows still exist."""
+ScanCause = Literal["", "announced", "new_settings", "new_key", "new_source"]
+"""What lets a scan delete most of a type: a resync, new settings, or a new key under which the rows still exist.
+
+A new source does the opposite: until its scan has counted, only what is announced deletes anything of the type.
+"""
 
 
 class ExpectedChange(Struct, frozen=True, gc=False):
@@ -58,6 +61,11 @@ class Waiting(Struct, frozen=True, gc=False):
     # The dead-letter topic has an open record of it.
     lettered: bool = False
     code: ReasonCode = ""
+
+    @property
+    def is_announced(self) -> bool:
+        """False for a watch, and for a refresh of Restock's own that has had to wait."""
+        return self.state != "watched" and (self.origin is not None or self.change != ExpectedChange())
 
 
 class Scan(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ from db.source import Source
 from db.store import Store
 from db.store.fences import Fences
 from db.store.partitions import PartitionState
-from schemas.errors import BadData, Outage, TypeOutage
+from schemas.errors import BadData, Conflict, Outage, TypeOutage
 from schemas.limits import PAGE_BYTES
 from schemas.marks import last_before
 from schemas.messages import BatchMessage, Record
@@ -58,6 +59,8 @@ class Applied(Struct):
 class SourceHistory(Protocol):
     @property
     def is_standby(self) -> bool: ...
+
+    def follow(self) -> None: ...
 
     def note_loads(self, loads: Sequence[LoadResult]) -> None: ...
 
@@ -102,6 +105,7 @@ class ApplyCycle:
         for loaded, size in self._load(plans, settings, fingerprints, summaries):
             # The source's spelling of an id may belong to another partition, whose fence we do not hold.
             plans[0].hand_over(refreshes_of(loaded.shape.type, list(set(loaded.aliases.values())), partitions))
+            self._keep_doubtful(loaded, plans, summaries[loaded.shape.type])
             self._hidden_rows.note(loaded, plans, summaries[loaded.shape.type], now)
             loads.append(loaded)
             if (unwritten_bytes := unwritten_bytes + size) > PAGE_BYTES:
@@ -175,6 +179,24 @@ class ApplyCycle:
                     start += len(page)
             except TypeOutage as outage:
                 summaries[type_name].paused = str(outage)
+
+    def _keep_doubtful(self, loaded: LoadResult, plans: list[Plan], summary: LoadSummary) -> None:
+        """Takes out of the load the deletions that nobody announced, where they are the guard's to decide."""
+        name, store = loaded.shape.type, self._store
+        missing = [id_ for plan in plans if (ids := plan.unannounced.get(name)) for id_ in loaded.absent if id_ in ids]
+        if not missing or not (stored := list(store.objects.versions(name, missing))):
+            return
+        if self._history is not None:
+            # This load may be the first from another database. On a conflict, another worker has just looked.
+            with suppress(Conflict):
+                self._history.follow()
+        # In this order, because a scan notes its hold before it notes that it has counted.
+        if store.pending.has_new_source(name):
+            summary.kept.update(stored)
+        elif store.comparisons.mass_deletes([name]):
+            # The other refreshes come from a repair that the guard has let through, such as that of a TRUNCATE.
+            summary.kept.update(one.id for one in store.waiting.of(name, stored))
+        loaded.absent = [id_ for id_ in loaded.absent if id_ not in summary.kept]
 
     def _refresh_other_spellings(self, plans: list[Plan], summaries: Summaries, partitions: int) -> None:
         """`KEY` may be announced for the stored `Key`, whose row is gone."""

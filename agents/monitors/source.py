@@ -137,6 +137,10 @@ class HistoryMonitor:
     def _repair_all(self, before: SourceRecord, after: SourceRecord, reason: str) -> None:
         def write(scans: list[Scan]) -> None:
             now, standby = now_ms(), after.history.standby
+            # A spot check can take the deletes of an announced resync for a restore, so it revokes nothing.
+            if after.history.break_since(before.history):
+                self.store.pending.revoke_announced()
+                scans = [one if one.code == "second" else replace(one, cause="new_source") for one in scans]
             # Positions from before the break mean nothing now.
             lag = standby and StandbyLag(now, standby.received, standby.fault, compared=True)
             self._swap(before, replace(after, change=SourceChange(f"The source {reason}.", now), lag=lag), scans)

@@ -96,6 +96,10 @@ class Reconciler:
     def recheck(self, earlier: Compared) -> Compared:
         """Those differences that are unchanged, and have no load coming."""
         waiting = self._store.waiting.of(earlier.type, [one.id for one in earlier.differences if is_storable(one.id)])
+        if waiting and self._is_in_doubt(earlier.type):
+            # No other load will delete its object.
+            extras = set(earlier.extras)
+            waiting = [one for one in waiting if one.is_announced or one.id not in extras]
         changing = {one.id for one in waiting if one.state in ("looking", "watched")}
         still = self.unchanged(earlier).differences
         return Compared(earlier.type, 0, [one for one in still if one.id not in changing])
@@ -107,6 +111,9 @@ class Reconciler:
             reason = f"their ids hold a NUL, or more than {MAX_ID_CHARS} characters"
             log.error("Rows cannot be replicated", type=type_name, count=left_out, reason=reason)
         self._store.pending.order(refresh=refreshes_of(type_name, storable, partitions))
+
+    def _is_in_doubt(self, type_name: str) -> bool:
+        return self._store.pending.has_new_source(type_name) or bool(self._store.comparisons.mass_deletes([type_name]))
 
     def _differences(self, loaded: LoadResult) -> list[Difference]:
         unmatched = dict(zip(loaded.ids, zip(loaded.versions, loaded.documents, strict=True), strict=True))

@@ -64,11 +64,13 @@ class DeletionGuard:
         causes = {
             cause for due in self.store.pending.due_scans(now_ms()) if due.type == type_name for cause in due.causes
         }
-        if "announced" in causes:
+        earlier = self.store.comparisons.mass_deletes([type_name]).get(type_name)
+        # New settings may have brought a wrong URL with them.
+        if "announced" in causes or ("new_settings" in causes and not (earlier or "new_source" in causes)):
             return None
         extras, stored = count.extras + self._lost_since(type_name, count), count.stored - added
         since, new_key = now_ms(), "new_key" in causes
-        if earlier := self.store.comparisons.mass_deletes([type_name]).get(type_name):
+        if earlier:
             # Rows that a wrong source has added since must not make the loss look smaller.
             stored, since, new_key = min(stored, earlier.stored), earlier.since, new_key or earlier.new_key
         stored = max(stored, extras)

@@ -12,7 +12,7 @@ from agents.apply.cycle import require_shape
 from agents.reconcile.arrival import Arrivals
 from agents.reconcile.compare import Reconciler
 from agents.reconcile.drift import DifferenceSpool
-from agents.reconcile.guard import DeletionGuard, add_page, log_held
+from agents.reconcile.guard import FEW_OBJECTS, DeletionGuard, add_page, log_held
 from agents.rules.retry import PAUSED_TYPE_INTERVAL_MS
 from agents.runtime.context import Context
 from agents.runtime.health import Health, ScanProgress
@@ -41,6 +41,8 @@ class ScanRunner:
     health: Health
     # Whether this worker owns partition 0, and is not stopping.
     is_ours: Callable[[], bool]
+    # Notes which database the source is now.
+    follow_source: Callable[[], None]
     _paused_until: dict[str, float] = field(default_factory=dict)
     _noted_at: float = 0
 
@@ -113,6 +115,8 @@ class ScanRunner:
             count = self._count_extras(due.type, identity, extras)
             if held := self._guard.decide(due.type, count):
                 log_held(held)
+            if "new_source" in due.causes:
+                self.store.pending.note_counted(due.type, due.serials, drop_refreshes=held is not None)
             # 2. Add and update.
             left = self._repair(due, identity, progress) if identity.filled else self._fill(due, identity, progress)
             # 3. Delete.
@@ -139,6 +143,9 @@ class ScanRunner:
             self._stop_unless_ours()
             add_page(count, page)
             extras.add(page)
+        if count.extras > FEW_OBJECTS:
+            # After an outage, a scan that is overdue may meet another database before the monitor does.
+            self.follow_source()
         is_news = identity.filled and not self.store.comparisons.mass_deletes([type_name])
         if is_news and self._guard.objection(type_name, count):
             # Deletes that were announced, or a resync, may be on their way.

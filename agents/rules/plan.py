@@ -44,6 +44,8 @@ class Plan:
         # Dicts as ordered sets: sources read keys faster in the order in which they were written.
         self.wanted: dict[str, dict[str, None]] = defaultdict(dict)
         self.delayed: dict[str, dict[str, None]] = defaultdict(dict)
+        # Those of `wanted` that only a watch or a refresh asks for.
+        self.unannounced: dict[str, set[str]] = defaultdict(set)
         self._policy = policy
         self._seen = dict(seen)
         self._now = now
@@ -100,7 +102,7 @@ class Plan:
                 continue
             if group.op == "resync":
                 committed = group.committed and not self._policy.may_lag
-                self._scans += resync(group.type, self._now, self._policy.retry_policy, committed)
+                self._scans += resync(group.type, self._now, self._policy.retry_policy, committed, is_own=group.watch)
                 self._logged_scans[group.type].update((group.commits or {}).get(RESYNC_ID, ()))
             elif batch.partitions != partitions:
                 # Its objects belong to other partitions now, and our fence would not protect them.
@@ -120,7 +122,7 @@ class Plan:
                 self._handed_over.append(order)
             elif order.type in self._policy.delays_ms:
                 self._refreshes.append((order.type, order.id))
-                self.wanted[order.type][order.id] = None
+                self._want(order.type, order.id)
 
     def hand_over(self, refreshes: Iterable[Refresh]) -> None:
         self._handed_over += refreshes
@@ -131,7 +133,9 @@ class Plan:
             self._stored[one.type][one.id] = one
             self.due_changes += load
             if load and one.type in self._policy.delays_ms:
-                self.wanted[one.type][one.id] = None
+                self._want(one.type, one.id)
+            if one.is_announced:
+                self.unannounced[one.type].discard(one.id)
 
     def checkpoint(self, summaries: Mapping[str, LoadSummary]) -> Checkpoint:
         """Changes nothing here, so it can be asked again when the store has refused an object."""
@@ -197,6 +201,12 @@ class Plan:
                 now=self._now,
                 policy=policy.retry_policy,
             )
+
+    def _want(self, type_name: str, object_id: str) -> None:
+        """Call it after the batches have been added."""
+        if object_id not in self.wanted[type_name]:
+            self.wanted[type_name][object_id] = None
+            self.unannounced[type_name].add(object_id)
 
     def _order(self, type_name: str, reason: str) -> None:
         self._scans += repair(type_name, reason, self._now, self._policy.retry_policy)

@@ -15,6 +15,7 @@ from schemas.waiting import ExpectedChange, Scan, ScanCause, Waiting
 # If a retry record is lost, the applier starts the round itself, this much later.
 RETRY_GRACE_MS = 30_000
 PAUSED_TYPE_INTERVAL_MS = 2_000
+_POSTPONED_MS = 10_000
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -84,6 +85,8 @@ def after_load(
         if one.state == "dead" and not due:
             return one
         return replace(one, due_at=now + PAUSED_TYPE_INTERVAL_MS, reason=shorten(summary.paused), code="paused")
+    if one.id in summary.kept:
+        return replace(one, due_at=now + _POSTPONED_MS, reason="", code="") if due else one
     if now < one.settle_after:
         return replace(one, due_at=one.settle_after) if due else one
     if (failure := summary.failed.get(one.id)) is not None:
@@ -121,8 +124,10 @@ def repair(
     return [first, Scan(type_name, f"second scan after: {reason}", later, "second")]
 
 
-def resync(type_name: str, now: int, policy: RetryPolicy, committed: bool) -> list[Scan]:
+def resync(type_name: str, now: int, policy: RetryPolicy, committed: bool, is_own: bool = False) -> list[Scan]:
     """One that was announced before its commit may show only in the second scan, so that is announced too."""
+    if is_own:
+        return repair(type_name, "capture may have missed changes", now, policy, committed)
     return [
         replace(scan, cause="announced") for scan in repair(type_name, "a resync was announced", now, policy, committed)
     ]

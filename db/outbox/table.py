@@ -6,13 +6,12 @@ from typing import Any
 from msgspec import Struct
 
 from schemas.limits import MAX_ID_CHARS
+from schemas.messages import OWN_RESYNC
 
 TABLE = "restock_outbox"
 COLUMNS = ("seq", "type", "id", "op", "version", "created_at", "leased_until")
 # Other relays leave leased rows alone for this long. It is also the delay after a relay dies.
 LEASE_MS = 5_000
-# The id of a resync that Restock itself orders. A relay that does not know the type yet drops it.
-OWN_RESYNC = "restock"
 # SQLite has one writer and no variables, so its triggers' off switch is a resync that no relay has taken yet.
 # It is sent after the skipped writes commit, and so covers them. It cannot be left on by mistake.
 UNTAKEN_RESYNC = "op = 'resync' AND id IS NULL AND leased_until = 0"

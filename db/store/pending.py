@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Table, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, insert, select, update
 
 from db.database import Repository
 from db.store.bulk import chunks
@@ -46,6 +46,10 @@ def delete_serials(connection: Connection, queue: Table, serials: Sequence[int])
     return sum(connection.execute(delete(queue).where(queue.c.seq.in_(some))).rowcount for some in chunks(serials))
 
 
+def _of_new_source(type_name: str) -> ColumnElement[bool]:
+    return (scans.c.type == type_name) & (scans.c.cause == "new_source")
+
+
 class PendingWork(Repository):
     def order(self, *, refresh: Sequence[Refresh] = (), scan: Sequence[Scan] = ()) -> None:
         if refresh or scan:
@@ -73,6 +77,22 @@ class PendingWork(Repository):
             due.serials.append(seq)
             due.causes.add(cause)
         return list(by_type.values())
+
+    def revoke_announced(self) -> None:
+        """What was announced of one source says nothing of another, so those scans become guarded ones."""
+        self._database.write(update(scans).where(scans.c.cause == "announced").values(cause=""))
+
+    def has_new_source(self, type_name: str) -> bool:
+        """Whether the source is another one, and nobody has counted yet what it lacks of the type."""
+        return bool(self._database.read(select(scans.c.seq).where(_of_new_source(type_name)).limit(1)))
+
+    def note_counted(self, type_name: str, serials: Sequence[int] | None = None, drop_refreshes: bool = False) -> None:
+        """Ends `has_new_source` for these orders, or all. Drop refreshes only if a scan will find them again."""
+        counted = update(scans).where(_of_new_source(type_name)).values(cause="")
+        with self._database.transaction() as connection:
+            if drop_refreshes:
+                connection.execute(delete(refreshes).where(refreshes.c.type == type_name))
+            connection.execute(counted if serials is None else counted.where(scans.c.seq <= max(serials)))
 
     def note_progress(self, serial: int, resume_at: str) -> None:
         self._database.write(update(scans).where(scans.c.seq == serial).values(resume_at=resume_at))

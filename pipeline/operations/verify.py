@@ -80,6 +80,7 @@ class Verification:
                     verdict = self._verdicts[page.type]
                     verdict.drift = add_drift(verdict.drift, page, now_ms())
             if repair and drift.count:
+                self._let_deletes_through(self._differing - held.keys())
                 self._repair(drift, bar)
         self._report.mass_deletes = list(held.values())
         for name in self._verdicts.keys() - self._differing:
@@ -141,6 +142,12 @@ class Verification:
                 comparisons.hold(one)
         except (Outage, BadData, Conflict) as failure:
             self._report.not_recorded = str(failure)
+
+    def _let_deletes_through(self, type_names: set[str]) -> None:
+        """Cycles keep the objects of a type whose source is in doubt."""
+        self._store.comparisons.release(type_names)
+        for name in type_names:
+            self._store.pending.note_counted(name)
 
     def _repair(self, drift: DifferenceSpool, bar: Bar) -> None:
         store = self._store

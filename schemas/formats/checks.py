@@ -8,7 +8,7 @@ from schemas.errors import Unreadable
 from schemas.formats.known import KnownType
 from schemas.keys import join_id, split_id
 from schemas.limits import MAX_ID_CHARS, MAX_IDS_PER_MESSAGE, MAX_RECORD_BYTES, MAX_TYPE_CHARS
-from schemas.messages import CacheMessage
+from schemas.messages import OWN_RESYNC, CacheMessage
 
 MIN_VERSION = -(2**63)
 MAX_VERSION = 2**63 - 1
@@ -32,7 +32,7 @@ def normalise(message: CacheMessage, types: Mapping[str, KnownType]) -> CacheMes
     if known is None:
         raise Unreadable(_unknown_type(message.type, types))
     if message.op == "resync":
-        message.ids, message.versions = [], []
+        message.ids, message.versions = message.ids if message.ids == [OWN_RESYNC] else [], []
         return message
     _check_ids(message.ids)
     if known.key is not None and len(known.key) > 1:

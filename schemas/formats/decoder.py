@@ -31,7 +31,7 @@ class Decoded(Struct):
 class CacheDecoder:
     """Turns records into normalised messages. Thread-safe.
 
-    A normalised message has a known type, ids as `schemas.keys` spells them (none for a resync),
+    A normalised message has a known type, ids as `schemas.keys` spells them (for a resync none, or OWN_RESYNC),
     and either no versions or one for each id.
 
     `lookup_schema` gives a registry's schema by id, and may block. `schema_dir` holds .avsc files of

@@ -55,8 +55,7 @@ class HeldType(Struct):
         if (old := self.shape) is None:
             return ""
         if self.fingerprint is None:
-            # Its settings have changed.
-            return "announced"
+            return "new_settings"
         old_key, new_key = ([(name, shape.fields.get(name)) for name in shape.key] for shape in (old, new))
         return "" if old_key == new_key else "new_key"
 
