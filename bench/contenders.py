@@ -78,6 +78,9 @@ class Run:
         empty = {"RESTOCK_SOURCE__URL": self._databases.shared_source(0).url}
         self._spawn(self._restock("run"), empty).ready().stop()
         self.workers.clear()
+        if self._site.code == ROOT:
+            # Or the worker would rightly find that its source has changed, and copy it with a repair.
+            self.store("DELETE FROM restock_notes")
 
     def spawn_restock(self, *roles: str) -> Worker:
         """As users start it, so that its memory is its own and not a fork's."""
