@@ -17,4 +17,4 @@ class Clock:
 
     def call_at(self, at_ms: int, callback: Callable[[], object]) -> asyncio.Handle:
         """On the running event loop."""
-        return asyncio.get_running_loop().call_later((at_ms - now_ms() + 1) / 1000, callback)
+        return asyncio.get_running_loop().call_later(at_ms / 1000 - time.time(), callback)

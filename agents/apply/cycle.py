@@ -163,7 +163,8 @@ class ApplyCycle:
             for type_name, of_type in plan.wanted.items():
                 wanted[type_name] |= of_type
         for type_name, of_type in wanted.items():
-            ids, page_size, start = list(of_type), self._page_sizes[type_name], 0
+            # In order, a page touches fewer of either database's blocks.
+            ids, page_size, start = sorted(of_type), self._page_sizes[type_name], 0
             try:
                 if type_name not in settings.held_types:
                     raise TypeOutage(type_name, "a newer worker has added it; restart this one with the same settings")

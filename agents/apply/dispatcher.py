@@ -8,12 +8,12 @@ from agents.rules.pace import SLOW_MS
 from agents.runtime.dispatcher import Dispatcher
 from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
 
-# Batch records with about as many objects as one statement should take.
-FULL_BYTES = 80_000
+# Batch records with about 10,000 objects.
+FULL_BYTES = 160_000
 # Under a trickle, cycles begin at least this far apart, so that each serves many partitions.
 INTERVAL_MS = 3
 # The next cycle waits for a running one, but no longer than this.
-OVERLAP_MS = 50
+OVERLAP_MS = 100
 # How long a partition goes alone after a cycle that failed or was slow, and after a slow one of its own.
 ALONE_MS, SLOW_ALONE_MS = 5_000, 60_000
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, event
 
 from db.database import Database
 from db.settings import StoreSettings
@@ -74,6 +74,9 @@ class _StoreDatabase(Database):
         # and one connection keeps its cache and its compiled statements from write to write.
         self._lock = Lock()
         self._writer = Database("store", settings.url, settings.timeout_ms) if self.dialect == "sqlite" else None
+        if self._writer is not None:
+            # With the default of 2 MB, a cycle's pages are written out before its commit, and read back by the next.
+            event.listen(self._writer.engine, "connect", lambda raw, _: raw.execute("PRAGMA cache_size = -16000"))
 
     @contextmanager
     def transaction(self, timeout_ms: int | None = None) -> Iterator[Connection]:
