@@ -5,7 +5,7 @@ and only then acknowledges the records.
 """
 
 import asyncio
-import secrets
+import random
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -89,7 +89,8 @@ class Batcher:
             await asyncio.to_thread(add, groups)
         else:
             add(groups)
-            await asyncio.sleep(0)
+            if len(records) == _ON_THE_LOOP:
+                await asyncio.sleep(0)
 
     def _encode(self, read: Read[Window]) -> tuple[list[Outgoing], list[BatchMessage]]:
         context, window, partitions = self.context, read.state, self.context.batch_topic.partitions
@@ -101,7 +102,7 @@ class Batcher:
                 # With the window's last batch, an applier has seen every change up to this offset.
                 through = read.next_offset - 1 if groups is batches[-1] else -1
                 origin = read.partition.topic, read.topic_id, read.partition.number, through
-                batch = BatchMessage(secrets.token_hex(6), window.announced_at, partitions, *origin, groups)
+                batch = BatchMessage(_new_id(), window.announced_at, partitions, *origin, groups)
                 value = BATCH_MESSAGE.encode(batch)
                 records.append(Outgoing(context.names.batches, key, value, partition, batch_headers(batch)))
                 sent.append(batch)
@@ -116,7 +117,7 @@ class Batcher:
         start = await asyncio.to_thread(self.gaps.batcher_start, topic, topic_id, number, read.last_read.get(topic_id))
         if start.gap is not None:
             log.warning("Cache messages were lost; every replica repairs itself from the source", gap=start.gap)
-            name, now, partitions = secrets.token_hex(6), self.clock.now_ms(), context.batch_topic.partitions
+            name, now, partitions = _new_id(), self.clock.now_ms(), context.batch_topic.partitions
             origin, markers = (topic, topic_id, number, REWOUND if start.rewound else -1), []
             # One partition orders the repair, but each has its own note of the offsets that it has seen.
             for to in range(partitions if start.rewound else 1):
@@ -124,3 +125,8 @@ class Batcher:
                 markers.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
             await self.producer.confirmed(markers, self.on_sent)
         return Outcome(read, seek=start.offset, topic_id=topic_id, mark=start.mark, acknowledge=start.offset)
+
+
+def _new_id() -> str:
+    # It only names a batch in the logs. `secrets` would give up the GIL each time.
+    return random.randbytes(6).hex()

@@ -66,7 +66,8 @@ class Copier:
                 sqlite3.connect(url.removeprefix("sqlite:///"), check_same_thread=False)
                 for url in (source_url, store_url)
             )
-            for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 4000", "temp_store = MEMORY"):
+            memory = "temp_store = MEMORY", "cache_size = -16000"
+            for pragma in ("synchronous = NORMAL", "wal_autocheckpoint = 4000", *memory):
                 self.store.execute(f"PRAGMA {pragma}")
         else:
             self.source, self.store = (psycopg.connect(url, autocommit=True) for url in (source_url, store_url))
