@@ -91,7 +91,8 @@ def test_a_restore_that_no_position_shows_any_more(new_system, own_postgres):
     replica = system.replica(types={"item": {"table": "item"}}, **SETTINGS)
     worker = replica.start()
     apply_100_updates(system, replica)
-    worker.kill()
+    # After a kill the updates could be batched again, and their loads would mend all that shows the restore.
+    assert worker.stop() == 0
     own_postgres.stop()
     copy_files(own_postgres.folder / "backup", own_postgres.folder / "data")
     own_postgres.start()
