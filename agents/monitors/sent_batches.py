@@ -18,8 +18,8 @@ from topics.producer import Outgoing, RecordProducer
 
 log = structlog.get_logger()
 
-# Each look at the records themselves costs a connection, so most checks only compare offsets.
-_CHECKS_PER_LOOK = 30
+# Each read of the records themselves costs a connection, so most checks only compare offsets.
+_CHECKS_PER_READ = 30
 
 
 @dataclass
@@ -55,7 +55,7 @@ class SentBatchMonitor:
         self._take_confirmed(topic.partitions)
         ends = self.cluster.written_ends(name, self._last) if self._last else {}
         suspects = [self._overwritten]
-        if self._checks % _CHECKS_PER_LOOK == 0 or any(mark.offset >= ends[at] for at, mark in self._last.items()):
+        if self._checks % _CHECKS_PER_READ == 0 or any(mark.offset >= ends[at] for at, mark in self._last.items()):
             suspects += [self._last, gaps.sent_marks(topic)]
         lost: dict[int, str | None] = {}
         for marks in suspects:

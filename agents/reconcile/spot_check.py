@@ -1,4 +1,4 @@
-"""Looks at a few objects for what no position or catalogue shows: a restore, or a TRUNCATE."""
+"""Loads a few objects for what no position or catalogue shows: a restore, or a TRUNCATE."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
