@@ -141,7 +141,7 @@ def test_the_global_settings_of_mysql_change_no_document(request, open_shop, ser
 
     assert scan_all(source, 3) == expected
     assert objects(source.load("item", ids)) == expected[0]
-    assert [table.name for table in source.tables()] == ["item", "line"]
+    assert list(source.tables()) == ["item", "line"]
     with source.database.transaction() as connection:
         connection.exec_driver_sql("DELETE FROM item")
     assert source.count("item") == 0
