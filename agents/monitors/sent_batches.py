@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 # Each read of the records themselves costs a connection, so most checks only compare offsets.
 _CHECKS_PER_READ = 30
+# Out of touch for this long, we may have missed a log that lost its tail and grew back.
+_INTERRUPTED_MS = 5_000
 
 
 @dataclass
@@ -37,6 +39,8 @@ class SentBatchMonitor:
     _overwritten: dict[int, Mark] = field(default_factory=dict)
     _commits: MarkCommits | None = None
     _checks: int = 0
+    # When the last check ended, or 0 if it failed.
+    _checked_at: int = 0
 
     def note(self, batch: Record) -> None:
         """For each batch that the broker confirms, in the producer's thread."""
@@ -46,6 +50,7 @@ class SentBatchMonitor:
 
     def check(self) -> None:
         name, topic, gaps = self.context.names.batches, self.context.batch_topic, GapFinder(self.cluster)
+        checked_at, self._checked_at = self._checked_at, 0
         if topic.id != self._topic_id:
             if self._topic_id is not None:
                 # What is still queued may have gone to the old topic.
@@ -55,7 +60,8 @@ class SentBatchMonitor:
         self._take_confirmed(topic.partitions)
         ends = self.cluster.written_ends(name, self._last) if self._last else {}
         suspects = [self._overwritten]
-        if self._checks % _CHECKS_PER_READ == 0 or any(mark.offset >= ends[at] for at, mark in self._last.items()):
+        is_due = self._checks % _CHECKS_PER_READ == 0 or now_ms() - checked_at > _INTERRUPTED_MS
+        if is_due or any(mark.offset >= ends[at] for at, mark in self._last.items()):
             suspects += [self._last, gaps.sent_marks(topic)]
         lost: dict[int, str | None] = {}
         for marks in suspects:
@@ -70,6 +76,7 @@ class SentBatchMonitor:
             self._take_confirmed(topic.partitions)
         self._overwritten, self._checks = {}, self._checks + 1
         self._save(topic.id)
+        self._checked_at = now_ms()
 
     def _take_confirmed(self, partitions: int) -> None:
         while not self._confirmed.empty():
