@@ -148,6 +148,7 @@ def test_neither_a_large_type_nor_a_paused_one_holds_up_the_others(system):
 
     replica.until(lambda: replica.objects("small")["1"]["name"] == "new")
     until_ended(replica, "drift")
-    proved = proved_at(served_status(worker))
-    assert proved["item"] < began < proved["small"]
+    # The pass that mends a type does not prove it; the next one does.
+    replica.until(lambda: proved_at(served_status(worker))["small"] > began)
+    assert proved_at(served_status(worker))["item"] < began
     assert "types.paused" in until_found(replica, "source_down")["detail"]
