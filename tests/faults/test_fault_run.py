@@ -20,7 +20,7 @@ def test_one_fault_of_each_kind_breaks_no_promise(tmp_path):
         summary = fault_run(tmp_path, faults=len(KINDS) + 1, changes=20_000, seed=1, say=print)
     except NotInstalled as missing:
         skip_or_fail(missing)
-    assert summary["passed"], summary
+    assert summary["passed"], str(summary["examples"])
     assert summary["faults_by_kind"].keys() == {*KINDS, "lost_tail"}
     assert summary["repaired_after_lost_tails"], "the tail held no change"
     assert all(summary["vouched_seconds"].values()), "the watch never heard from `status`"
