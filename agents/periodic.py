@@ -30,6 +30,9 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
     ]
     if "batcher" in context.roles:
         tasks += [task("sent batches", parts.sent.check, 1, needs_start=False, idle_seconds=3)]
+    if parts.resolver is not None:
+        announce = partial(parts.resolver.announce_missed, parts.producer)
+        tasks += [task("missed rows", announce, 1, parts.paths.has_missed, needs_start=False)]
     if parts.resolver is not None or "applier" in context.roles:
         tasks += [task("row paths", parts.paths.refresh, 1, parts.paths.is_due, needs_start=False)]
     if parts.embedded is not None:

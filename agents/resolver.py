@@ -11,9 +11,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from dataclasses import dataclass, field
 
 import structlog
+from msgspec.structs import replace
 
 from agents.resolve.objects import rows_of_objects
-from agents.resolve.routes import RowRoutes, narrowed, paths_taken
+from agents.resolve.routes import RowRoutes, narrowed, paths_taken, storable
 from agents.resolve.shown import RowLookout, Sighting, Taken, cascading_part
 from agents.resolve.window import Resolved, ResolveRequest, Unresolved
 from agents.rules.repeats import repeat_delays_ms
@@ -26,7 +27,9 @@ from schemas.errors import BadData, Outage, TypeOutage
 from schemas.fan_outs import Comparison, FanOut, PathValues, Values
 from schemas.messages import Group
 from schemas.objects import is_storable
-from schemas.rows import ChangedRows
+from schemas.rows import ChangedRows, RowValues
+from topics.announcer import pack_rows
+from topics.producer import RecordProducer
 
 log = structlog.get_logger()
 
@@ -38,6 +41,7 @@ _STATEMENT_MS = 300
 # A path that was slow or failed, or a source that was down, holds up no further window for this long.
 _AVOID_SECONDS = 10.0
 _WARN_EVERY_SECONDS = 60.0
+_ANY_ROW: RowValues = {"key": None}
 
 
 @dataclass
@@ -75,13 +79,8 @@ class Resolver:
         changes = [*work.rows, *rows_of_objects(work.objects, self.paths, self.context.settings.types)]
         taken, may_lag = list(self._taken(changes, routes)), self.may_lag()
         unshown: dict[tuple[str, str], list[ChangedRows]] = defaultdict(list)
-        if self.paths.outage is not None and not may_lag:
-            # Until the catalogue has been read, every path is a comparison. The replicas can wait for the joins, and
-            # a captured row holds no values but those that the joins need.
-            for change, _ in taken:
-                if change.for_type:
-                    unshown[change.for_type, change.table].append(change)
-            taken = [(change, paths) for change, paths in taken if not change.for_type]
+        if not may_lag:
+            taken = list(_without_provisional(taken, unshown))
 
         # 2. Ask what the source shows. The replicas wait for the rest, and follow it again then.
         doubted, doubt_ms, doubtful_commits = RowRoutes(routes.dynamic), policy.total_ms * may_lag, set[str]()
@@ -115,6 +114,12 @@ class Resolver:
         self.counts.objects += sum(len(group.ids) for group in groups)
         self.counts.fan_outs += sum(order.comparison is None for order in orders)
         return Resolved([group for group in groups if group.ids], orders)
+
+    def announce_missed(self, producer: RecordProducer) -> None:
+        """Only the catalogue says what a view or a query reads. Such a table may have changed before it was known."""
+        with self.paths.missed() as paths:
+            changes = [ChangedRows(one.table[1], one.table[0], [_ANY_ROW], for_type=one.type) for one in paths]
+            producer.send(pack_rows(changes, self.context.names.cache_messages, 1)).result()
 
     def _taken(self, changes: Iterable[ChangedRows], routes: RowRoutes) -> Iterator[Taken]:
         has_cascades = self.paths.source.database.dialect == "postgresql"
@@ -179,6 +184,18 @@ class Resolver:
 
     def _avoid(self, label: str) -> None:
         self._avoid_until[label] = time.monotonic() + _AVOID_SECONDS
+
+
+def _without_provisional(taken: Iterable[Taken], unshown: dict[tuple[str, str], list[ChangedRows]]) -> Iterator[Taken]:
+    """A provisional path is a comparison. The replicas can wait for the joins instead, so its rows go to `unshown`."""
+    for change, paths in taken:
+        waiting = {path.type for path in paths if path.is_provisional and change.op != "resync"}
+        for name in waiting:
+            # As on a known path, a row that was announced early is followed at once, and again when it shows.
+            early = [] if change.committed else [change]
+            unshown[name, change.table] += map(storable, [replace(change, committed=True), *early])
+        if known := [path for path in paths if path.type not in waiting]:
+            yield change, known
 
 
 def _as_order(path: RowPath, by_key: bool, values: list[Values], after_ms: int = 0) -> FanOut:

@@ -54,7 +54,10 @@ def rows_of_objects(
             schema, table = (tables := tables or table_types(types))[group.type]
         if table is None or not (others := paths.of_table(schema, table, with_objects=False)):
             continue
-        key = paths.own_path(group.type)[0].key if settings else max(path.primary_key for path in others)
+        if settings is None:
+            key = max(path.primary_key for path in others)
+        else:
+            key = paths.own_path(group.type)[0].key or settings.key or ()
         version = settings.version if settings and not group.committed and any(group.versions) else None
         rows = []
         for object_id, number in zip(group.ids, group.versions or repeat(None), strict=False):

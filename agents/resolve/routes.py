@@ -1,7 +1,7 @@
 """Where changed rows lead, as far as that can be said without reading any row."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -92,11 +92,16 @@ def paths_taken(change: ChangedRows, paths: Iterable[RowPath], log_has_cascades:
 def narrowed(change: ChangedRows, paths: Collection[RowPath]) -> ChangedRows:
     """With only the columns that these paths need, so that no other value reaches a topic or a store."""
     needed = {name.lower() for path in paths for name in (*path.columns, *path.key, change.version or "")}
+    return replace(storable(change, lambda name: name.lower() in needed), changed=None)
+
+
+def storable(change: ChangedRows, is_needed: Callable[[str], bool] = bool) -> ChangedRows:
+    """Without the values that are too long to be joined on."""
     rows, before = (
-        [{name: value for name, value in row.items() if name.lower() in needed and _fits(value)} for row in some]
+        [{name: value for name, value in row.items() if is_needed(name) and _fits(value)} for row in some]
         for some in (change.rows, change.before)
     )
-    return replace(change, rows=rows, before=before, changed=None)
+    return replace(change, rows=rows, before=before)
 
 
 def values_of(row: RowValues, columns: Sequence[str]) -> Values | None:

@@ -3,7 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from threading import Lock
 
 from db.capture.followed import Followed, FollowedTable, TableFollower
@@ -19,6 +20,8 @@ _OLD_SECONDS = 15.0
 _OLD_IF_INCOMPLETE_SECONDS = 2.0
 # Reading the catalogue may take only this share of the time.
 _READING_SHARE = 0.05
+# A message may name any table.
+_MOST_TABLES = 10_000
 
 
 @dataclass
@@ -28,6 +31,7 @@ class _Index:
     # The schema of each table that the settings give none, in lower case.
     default_schemas: dict[str, str] = field(default_factory=dict)
     is_complete: bool = True
+    is_provisional: bool = False
 
 
 class PathIndex:
@@ -46,10 +50,14 @@ class PathIndex:
         self._is_in_use = self._has_failed = False
         # Why the catalogue has never been read.
         self.outage: Outage | None = None
+        # The tables that were asked about meanwhile, in lower case.
+        self._asked_in_outage: set[str] = set()
 
     def may_lead_on(self, type_name: str) -> bool:
         """Whether anything may embed or read the type's table. Never blocks."""
         self._is_in_use, settings = True, self._types.get(type_name)
+        if self.outage is not None and settings is not None and settings.table:
+            self._asked_in_outage.add(settings.table.lower())
         return (
             self._index is None
             or self._is_outdated()
@@ -59,6 +67,8 @@ class PathIndex:
 
     def of_table(self, schema: str | None, table: str, with_objects: bool = True) -> list[RowPath]:
         index, name = self._current(), table.lower()
+        if index.is_provisional and len(self._asked_in_outage) < _MOST_TABLES:
+            self._asked_in_outage.add(name)
         paths = list(index.by_table.get(name, ()))
         for type_name in self._own_tables.get(name, ()) if with_objects else ():
             paths += self.own_path(type_name)
@@ -75,8 +85,9 @@ class PathIndex:
         settings = self._types[type_name]
         try:
             return list(object_path(type_name, self.source.tree(type_name)))
-        except Outage:
-            return [RowPath(type_name, type_name, (settings.schema_name, settings.table or ""), "compare")]
+        except Outage as outage:
+            table, is_down = (settings.schema_name, settings.table or ""), not isinstance(outage, TypeOutage)
+            return [RowPath(type_name, type_name, table, "compare", is_provisional=is_down)]
 
     def find(self, table: str, label: str) -> RowPath | None:
         return next((path for path in self._current().by_table.get(table.lower(), ()) if path.label == label), None)
@@ -102,9 +113,28 @@ class PathIndex:
         if self.outage is not None:
             raise self.outage.with_traceback(None)
 
+    def has_missed(self) -> bool:
+        """Never blocks."""
+        return self.outage is None and bool(self._asked_in_outage)
+
+    @contextmanager
+    def missed(self) -> Iterator[list[RowPath]]:
+        """The paths that changes would have taken had the catalogue been known: those that no setting names.
+
+        They are forgotten once the block has ended well.
+        """
+        tables, by_table = set(self._asked_in_outage), self._current().by_table
+        paths = (path for table in tables for path in by_table.get(table, ()))
+        yield [
+            path
+            for path in paths
+            if path.kind == "compare" and path.table not in further_tables(self._types[path.type])
+        ]
+        self._asked_in_outage -= tables
+
     def is_due(self) -> bool:
         """Only while it is used, so that an idle worker asks nothing."""
-        if self._index is None or not self._is_in_use:
+        if self._index is None or not (self._is_in_use or self._asked_in_outage):
             return False
         old = _OLD_SECONDS if self._index.is_complete else _OLD_IF_INCOMPLETE_SECONDS
         return time.monotonic() > self._read_at + max(old, self._took / _READING_SHARE)
@@ -168,10 +198,10 @@ class PathIndex:
             yield from cascades.paths(name, root, [path.table for path in dependencies])
 
     def _by_settings(self) -> _Index:
-        index = _Index(defaultdict(list), is_complete=False)
+        index = _Index(defaultdict(list), is_complete=False, is_provisional=True)
         for name, settings in self._types.items():
             for path in _compared(name, settings, Followed()):
-                index.by_table[path.table[1].lower()].append(path)
+                index.by_table[path.table[1].lower()].append(replace(path, is_provisional=True))
         return index
 
 

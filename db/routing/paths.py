@@ -39,6 +39,8 @@ class RowPath:
     primary_key: tuple[str, ...] = ()
     is_embed: bool = False
     is_child: bool = False
+    # The source was down, so only the settings speak of it. It stands for paths that are yet to be read.
+    is_provisional: bool = False
 
 
 def object_path(type_name: str, root: Node) -> Iterator[RowPath]:

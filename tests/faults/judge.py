@@ -15,8 +15,6 @@ RETRY_SECONDS = 15
 PATIENCE_SECONDS = 240
 # For the sink, the follower and the mirror, once the stores are right.
 COPIES_SECONDS = 60
-# A batcher that starts while the source is down cannot know the joins, and has the type compared instead.
-ROWS_NOT_FOLLOWED = "there was a change to "
 PENDING = "SELECT 1 FROM restock_waiting WHERE state IN ('looking', 'parked') UNION SELECT 1 FROM restock_outbound"
 # A scan that is nearly due may begin at any moment, so it is left to end by itself.
 CANCEL_LATER_SCANS = "DELETE FROM restock_scans WHERE due_at > extract(epoch FROM now()) * 1000 + 2000"
@@ -27,7 +25,7 @@ class Judge:
     def __init__(self, system, fleet, copies, say):
         # The run passes if all of these stay empty.
         self.findings = {"stuck": [], "different": [], "needless_repairs": []}
-        self.objects_repaired = self.shelf_comparisons = 0
+        self.objects_repaired = 0
         self._system, self._fleet, self._copies, self._say = system, fleet, copies, say
 
     def after_faults(self):
@@ -36,11 +34,7 @@ class Judge:
         # The next load of a watched object may be one retry interval away.
         self.findings["different"] += _lasting(self._different, RETRY_SECONDS + 5)
         self._compare_copies()
-        repairs = self._take_repairs()
-        self.shelf_comparisons += sum(reason.startswith(ROWS_NOT_FOLLOWED) for reason in repairs)
-        # Rows that were announced before their commit give such a comparison a second scan.
-        allowed = ROWS_NOT_FOLLOWED, f"second scan after: {ROWS_NOT_FOLLOWED}"
-        self.findings["needless_repairs"] += [reason for reason in repairs if not reason.startswith(allowed)]
+        self.findings["needless_repairs"] += self._take_repairs()
 
     def after_loss(self):
         """Repairs are due now. None may be left to run later, when it could hide a lost change."""

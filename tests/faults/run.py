@@ -130,7 +130,6 @@ def _summarise(system, fleet, writer, chaos, judge, watches, copies):
         "objects": system.source("SELECT count(*) FROM item")[0][0],
         "needed_dead_letters": len(letters) - len(needless),
         "repaired_after_losses": judge.objects_repaired,
-        "shelf_comparisons": judge.shelf_comparisons,
         "writes_watched": {name: copy.history.writes for name, copy in copies.items()},
         "feed_restarts": copies["feed"].restarts,
         "mirror_reads": {"answered": copies["mirror"].answers, "stale": copies["mirror"].refusals},

@@ -34,11 +34,13 @@ class InProcess:
         self.store.replica.mark_filled()
 
         context, self.paths = Context(self.settings, ["batcher"]), PathIndex(self.source, self.settings.types)
-        self.decoder = RecordDecoder(cache_decoder(self.settings, lambda: self.paths), context.names, self.paths)
+        self.decoder = RecordDecoder(
+            cache_decoder(self.settings, lambda: self.decoder.paths), context.names, self.paths
+        )
         self.resolver = Resolver(context, self.paths, lambda: False)
         self.steps_left = 0
         self.runner = FanOutRunner(context, self.paths, self.store, Health(), self._may_step, self._apply)
-        self._sql, self._offsets, self.letters = Sql(store_url), count(), []
+        self._sql, self._offsets, self.letters, self._batches = Sql(store_url), count(), [], []
         for name in types:
             self.store.pending.order(refresh=refreshes_of(name, self.source.scan(name, None, 100_000).loaded.ids, 1))
         self._apply()
@@ -46,6 +48,11 @@ class InProcess:
 
     def send(self, *messages, key=None):
         """One window. Returns what the resolver made of it."""
+        resolved = self.batch(*messages, key=key)
+        self.apply_batches()
+        return resolved
+
+    def batch(self, *messages, key=None):
         records = [
             record(json.dumps(one).encode(), key and json.dumps(key).encode(), offset=at)
             for at, one in enumerate(messages)
@@ -55,11 +62,13 @@ class InProcess:
         resolved = self.resolver.resolve(unresolved)
         for group in (groups := groups + resolved.groups):
             group.offsets = [next(self._offsets)] * len(group.ids)
-        batches = [BatchMessage("b", 0, 1, "cache", "topic", 0, -1, groups)]
-        batches += [BatchMessage("f", 0, 1, "cache", "topic", 0, -1, fan_out=one) for one in resolved.fan_outs]
-        for batch in batches:
-            self._apply(batch)
+        self._batches += [BatchMessage("b", 0, 1, "cache", "topic", 0, -1, groups)]
+        self._batches += [BatchMessage("f", 0, 1, "cache", "topic", 0, -1, fan_out=one) for one in resolved.fan_outs]
         return resolved
+
+    def apply_batches(self):
+        while self._batches:
+            self._apply(self._batches.pop(0))
 
     def run_fan_outs(self, steps=1000):
         self.steps_left = steps

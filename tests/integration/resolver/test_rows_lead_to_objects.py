@@ -1,7 +1,8 @@
 """Each way of announcing a row reaches the documents that show it, and compares a type only where it must."""
 
 import json
-from contextlib import closing
+from contextlib import closing, contextmanager
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,7 +11,6 @@ from agents.reconcile.barrier import Barrier
 from agents.row_notes import to_changed_rows
 from db.outbox import OutboxRow
 from db.routing.path_index import PathIndex
-from db.settings import SourceSettings
 from db.source import Source
 from schemas.errors import Outage
 from schemas.rows import encoded
@@ -214,18 +214,71 @@ def test_rows_outlast_an_outage_of_the_source(tmp_path, in_process):
     assert not replica.compared()
 
 
-def test_captured_rows_cost_no_comparison_in_a_batcher_that_has_not_reached_the_source(sqlite_url, in_process):
-    source = add_music(Sql(sqlite_url))
-    replica = in_process(source, {"track": TRACK})
-    away = SourceSettings(url=f"{sqlite_url}.away/source.db")
-    with closing(Source(away, replica.settings.types)) as unreachable:
-        replica.resolver.paths = PathIndex(unreachable, replica.settings.types)
-        source("UPDATE artist SET name = 'ABBA' WHERE id = 1")
-        replica.send({"table": "artist", "rows": [{"id": "1"}], "committed": True, "for_type": "track"})
+@contextmanager
+def batcher_started_in_an_outage(replica, folder):
+    (folder / "source.db").rename(folder / "away.db")
+    with closing(Source(replica.settings.source, replica.settings.types)) as source:
+        replica.resolver.paths = replica.decoder.paths = PathIndex(source, replica.settings.types)
+        yield lambda: (folder / "away.db").rename(folder / "source.db")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"table": "artist", "rows": [{"id": "1"}], "committed": True, "for_type": "track"},
+        {"table": "artist", "row": {"id": 1}, "committed": True},
+        {"table": "artist", "row": {"id": 1}},
+        {"table": "track", "rows": [{"id": 1}, {"id": 2}]},
+        {"type": "artist", "id": 1},
+    ],
+)
+def test_rows_cost_no_comparison_in_a_batcher_that_has_not_reached_the_source(tmp_path, in_process, message):
+    source = add_music(Sql(f"sqlite:///{tmp_path}/source.db"))
+    replica = in_process(source, {"track": TRACK, "artist": {"table": "artist", "key": "id"}})
+    source("UPDATE artist SET name = 'ABBA' WHERE id = 1")
+    with batcher_started_in_an_outage(replica, tmp_path) as end_outage:
+        replica.batch(message)
+        end_outage()
     assert replica.resolver.paths.outage
+    replica.apply_batches()
     replica.run_fan_outs()
     assert artist_names(replica) == {"1": "ABBA", "2": "ABBA", "3": "Blur"}
     assert not replica.compared()
+
+
+def test_a_row_that_is_gone_is_followed_at_once_after_such_an_outage(tmp_path, in_process):
+    source = add_music(Sql(f"sqlite:///{tmp_path}/source.db"))
+    replica = in_process(source, {"track": TRACK})
+    source("DELETE FROM playlist_track")
+    with batcher_started_in_an_outage(replica, tmp_path) as end_outage:
+        replica.batch({"table": "playlist_track", "row": {"playlist_id": 1, "track_id": 1}})
+        end_outage()
+    replica.apply_batches()
+    replica.run_fan_outs(steps=6)
+    assert replica.objects("track")["1"]["playlists"] == []
+
+
+def test_a_view_is_compared_once_a_batcher_learns_that_it_reads_a_changed_table(tmp_path, in_process):
+    source = add_music(Sql(f"sqlite:///{tmp_path}/source.db"))
+    source("CREATE VIEW loud AS SELECT id, upper(name) AS name FROM artist")
+    types = {"loud": {"table": "loud", "key": "id"}, "artist": {"table": "artist"}, "track": TRACK}
+    replica, sent = in_process(source, types), []
+
+    def send(records):
+        sent.extend(json.loads(one.value) for one in records)
+        return Mock()
+
+    with batcher_started_in_an_outage(replica, tmp_path) as end_outage:
+        replica.batch({"type": "artist", "id": 1}, {"table": "album", "row": {"id": 1}})
+        paths = replica.resolver.paths
+        assert not paths.has_missed()
+        end_outage()
+        paths.refresh()
+        assert paths.has_missed()
+        replica.resolver.announce_missed(Mock(send=send))
+        assert not paths.has_missed()
+        replica.send(*sent)
+    assert replica.compared() == {"loud"}
 
 
 def test_a_view_is_compared_when_an_object_of_its_table_changes(music, in_process):
