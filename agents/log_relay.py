@@ -1,6 +1,7 @@
 """The relay for `capture.method = "log"`: sends the changes in the source's log to Kafka."""
 
 import secrets
+import time
 from collections import deque
 from collections.abc import Collection
 from contextlib import closing
@@ -10,6 +11,7 @@ import msgspec
 import structlog
 
 from agents.monitors.log_capture import WRITERS_SECONDS, LogCaptureMonitor
+from agents.rules.pace import RelayPace
 from agents.runtime.context import Context
 from agents.runtime.health import Health
 from db.log import LogPage, LogPlan, LogStream, Position
@@ -32,6 +34,7 @@ _PREPARE_MS = 5_000
 # Small pages are taken no more often than this, so that a trickle costs few requests.
 _TRICKLE = 500
 _PAGE_EVERY_MS = 20
+_CONFIRM_EVERY_MS = 40
 # Nearly every commit is visible within a moment of being logged.
 _VISIBILITY_PAUSES = (0.001, 0.004, 0.015, 0.03)
 # Past so many rows that wait to be visible, their types are compared instead.
@@ -57,6 +60,7 @@ class LogRelay:
     producer: RecordProducer
     health: Health
     clock: Clock
+    _pace: RelayPace = field(default_factory=RelayPace)
     # The rest is of the present stream.
     _plan: LogPlan | None = None
     _coverage: dict[str, LogCoverage] = field(default_factory=dict)
@@ -65,6 +69,7 @@ class LogRelay:
     _ends: deque[tuple[int, int]] = field(default_factory=deque)
     _taken: Bookmarked = _NOWHERE
     _confirmed: Bookmarked = _NOWHERE
+    _confirmed_at: int = 0
 
     def prepare(self) -> None:
         """Before a first replica fills, so that it needs no second comparison."""
@@ -130,7 +135,8 @@ class LogRelay:
             self._follow(stream, plan)
         asked_at = self.clock.now_ms()
         wait_seconds = WRITERS_SECONDS if self.monitor.owes_writers_check else _IDLE_MS / 1000
-        page = stream.take(_PAGE_EVERY_MS / 1000 if self._held else wait_seconds)
+        owes_bookmark = self._taken[:2] != self._confirmed[:2]
+        page = stream.take(_PAGE_EVERY_MS / 1000 if self._held or owes_bookmark else wait_seconds)
         began = self.clock.now_ms()
         self.monitor.watch_writers(has_moved=stream.position.offset != self._taken.offset)
         if page.has_ddl:
@@ -146,9 +152,11 @@ class LogRelay:
             self._send(self._held.popleft().page)
         is_idle = not page.size and stream.position.offset == self._taken.offset and began - asked_at > _IDLE_MS / 2
         self._taken = Bookmarked(*stream.position, began if is_idle else self._caught_up_at(stream.position.offset))
-        self._confirm(stream, self._held[0].before if self._held else self._taken)
+        if not (0 < page.size < _TRICKLE and self._confirmed_at <= began < self._confirmed_at + _CONFIRM_EVERY_MS):
+            self._confirm(stream, self._held[0].before if self._held else self._taken)
         if page.size < _TRICKLE:
             pause = self.context.settings.batch.pause_seconds(_PAGE_EVERY_MS / 1000)
+            pause = self._pace.interval(pause, time.process_time()) if page.size else pause
             self.clock.sleep(max(0, pause - (self.clock.now_ms() - began) / 1000))
 
     def _caught_up_at(self, offset: int) -> int:
@@ -184,7 +192,7 @@ class LogRelay:
         if place[:2] != last[:2] or place.at >= last.at + RENEW_MS:
             self.bookmark.write(place)
             stream.confirm(Position(place.log, place.offset))
-            self._confirmed = place
+            self._confirmed, self._confirmed_at = place, self.clock.now_ms()
 
     def _send(self, page: LogPage) -> None:
         topic, messages, doubtful = self.context.names.cache_messages, page.messages(), []
@@ -193,7 +201,7 @@ class LogRelay:
                 doubtful += [(message.type, one) for one in message.ids if _may_be_rejected([one])]
                 message.ids = [one for one in message.ids if not _may_be_rejected([one])]
         announcer = Announcer(self.producer, topic, self.context.layout[topic].partitions)
-        announcer.send(messages, routed=True)
+        announcer.send_committed(messages, routed=True)
         # Each in a record of its own: the batcher rejects whole records, and makes them dead letters.
         letters = (
             msgspec.json.encode({"type": name, "id": one[: 4 * MAX_ID_CHARS], "committed": True})

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import faust
 import structlog
 
 from agents.applier import Applier
 from agents.apply.cycle import ApplyCycle
-from agents.apply.dispatcher import CycleDispatcher
+from agents.apply.dispatcher import FULL_BYTES, CycleDispatcher
 from agents.apply.outbound import OutboundSender
 from agents.apply.start_offsets import StartOffsets
 from agents.batcher import Batcher
@@ -113,6 +113,8 @@ class Parts:
     resolver: Resolver | None = None
     # None without a sink.
     exporter: Exporter | None = None
+    # Called on the event loop whenever the applier may have written.
+    after_cycles: list[Callable[[], None]] = field(default_factory=list)
     _live: Mapping[str, Any] = field(default_factory=dict)
 
     # Only the roles that use these need their settings.
@@ -199,7 +201,9 @@ class Parts:
             starts = StartOffsets(context, store, cluster, GapFinder(cluster), flow, health)
             self.applier = Applier(context, store.partitions, cycle, starts, outbound, clock, flow.queues)
             self._wire_exporter(app, store)
-            add_agent(app, add(CycleDispatcher, "applier", flow, LoadPace), self.applier.run, self.exports.wake)
+            cycles = cast(CycleDispatcher[LoadPace], add(CycleDispatcher, "applier", flow, LoadPace))
+            cycles.has_one_writer = store.database.dialect == "sqlite"
+            add_agent(app, cycles, self.applier.run, self._after_cycle)
             self.definitions = DefinitionMonitor(context, self.source, store, control, health)
             self.signatures = SignatureMonitor(context, self.inspector, store, self.definitions)
             arrivals = Arrivals(self.source, store, cluster, self.captured, self.owns_partition_0)
@@ -238,6 +242,10 @@ class Parts:
                 source, captured = SourceBarrier(self.source, self.store, self.capture_gaps), self.captured
             self.freshness = Freshness(context, cluster, self.store, source, captured, self.hurry.ask, health)
 
+    def _after_cycle(self, _: object) -> None:
+        for listener in self.after_cycles:
+            listener()
+
     def _wire_exporter(self, app: faust.App, store: Store) -> None:
         context, names = self.context, list(self.context.settings.sinks)
         self.sinks = SinkMonitor(context, store, self.control, self.health)
@@ -246,6 +254,7 @@ class Parts:
             names, self.health, lambda: context.started, lambda: context.settings.batch
         )
         if names:
+            self.after_cycles.append(exports.wake)
             followers = {
                 name: SinkFollower(name, open_sink(name, context.settings), store, lambda: context.settings)
                 for name in names
@@ -293,6 +302,10 @@ class Parts:
     def _started_partitions(self) -> list[int]:
         """Of the applier's. Before it starts on one, it has checked that the store was not restored."""
         return [partition.number for partition, queue in self.dispatchers["applier"].queues.items() if queue.cursor]
+
+    def keeps_up_with_changes(self) -> bool:
+        """The applier is neither idle nor behind."""
+        return not self.health.is_idle and self.dispatchers["applier"].flow.bytes.used < FULL_BYTES // 4
 
     def owns_partition_0(self) -> bool:
         applier = self.dispatchers["applier"]

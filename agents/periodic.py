@@ -13,6 +13,8 @@ from db.capture import Capture
 from schemas.control import HEARTBEAT_INTERVAL_MS
 
 _BEAT = HEARTBEAT_INTERVAL_MS / 1000
+# An idle worker loads nothing, so what it has yet to notice about the source can spoil nothing meanwhile.
+_IDLE_WATCH = 6
 
 
 def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
@@ -56,9 +58,14 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
             task("pending work", parts.find_work, idle_seconds=1),
             task("outbound records", applier.outbound.send, when=lambda: applier.outbound.owed),
             task("backlog limit", starts.check_backlog, 1, starts.has_backlog_limit),
-            task("source history", parts.history.follow, POLL_SECONDS),
+            task("source history", parts.history.follow, POLL_SECONDS, idle_seconds=_IDLE_WATCH),
             task("spot check", parts.history.spot_check, 1, parts.history.owes_spot_check),
-            task("type definitions", parts.signatures.follow, parts.signatures.seconds_between_checks),
+            task(
+                "type definitions",
+                parts.signatures.follow,
+                parts.signatures.seconds_between_checks,
+                idle_seconds=_IDLE_WATCH,
+            ),
             # Each try may hold up others for a moment while it waits for a lock.
             task("views", definitions.shape_store, when=lambda: definitions.has_work, retry_seconds=5),
             task("scans", scans.run_due, when=scans.has_scans_to_watch, idle_seconds=2),
@@ -78,7 +85,13 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
                 parts.owns_partition_0,
                 idle_seconds=10,
             ),
-            task("mass deletes", held.check, lambda: held.seconds_between_checks, parts.owns_partition_0),
+            task(
+                "mass deletes",
+                held.check,
+                lambda: held.seconds_between_checks,
+                parts.owns_partition_0,
+                idle_seconds=_IDLE_WATCH,
+            ),
             task(
                 "change log",
                 parts.trim_change_log,
@@ -88,6 +101,8 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
             task("sink definitions", parts.sinks.follow, _BEAT, idle_seconds=6),
             task("store figures", lambda: parts.sampler.sample_store(parts.health.is_idle), _BEAT),
         ]
+        if parts.store.database.dialect == "sqlite":
+            tasks += [task("store checkpoint", parts.store.checkpoint, 0.5, parts.keeps_up_with_changes)]
     if (relay := parts.relay) is not None:
         inspector, capture, seconds = parts.inspector, parts.capture, relay.seconds_between_checks
         check = partial(capture.check, relay.order_resync)

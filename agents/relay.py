@@ -1,6 +1,7 @@
 """The relay: sends the outbox's rows to Kafka as committed changes."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import cast, get_args
 from agents.decoding import known_types
 from agents.monitors.outbox_claim import OutboxClaim
 from agents.row_notes import to_changed_rows
+from agents.rules.pace import RelayPace
 from agents.runtime.context import Context
 from agents.runtime.health import Health
 from agents.runtime.scheduler import TICK_SECONDS
@@ -31,6 +33,7 @@ _QUIET_MS = 2_000
 _NO_OUTBOX_SECONDS = 1.0
 # While no rows come.
 _CLAIM_EVERY_MS = 5_000
+_TRIGGERS_MS = 500
 _ROWS_PER_PAGE = 2000
 # The ids of the resyncs that Restock itself writes.
 _NOT_ANNOUNCED = (OWN_RESYNC, DEPENDENCY_CHANGED)
@@ -46,6 +49,8 @@ class Relay:
     clock: Clock
     _has_outbox: bool = False
     _claim_due_at: int = 0
+    _has_triggers_until: int = 0
+    _pace: RelayPace = field(default_factory=RelayPace)
     _hurried: Event = field(default_factory=Event)
 
     def hurry(self) -> None:
@@ -68,13 +73,16 @@ class Relay:
         try:
             self.find_outbox()
             while self._has_outbox and self.context.connected:
+                began = self.clock.now_ms()
                 if rows := self._relay_page():
                     quiet_at = self.clock.now_ms() + _QUIET_MS
                     self.health.note_recovery()
                 if self.clock.now_ms() > quiet_at:
                     return
                 if rows < _ROWS_PER_PAGE:
-                    self._hurried.wait(self.context.settings.batch.pause_seconds(_POLL_SECONDS))
+                    pause = self.context.settings.batch.pause_seconds(_POLL_SECONDS)
+                    pause = self._pace.interval(pause, time.process_time()) if rows else pause
+                    self._hurried.wait(min(pause, pause - (self.clock.now_ms() - began) / 1000))
                     self._hurried.clear()
         except Outage as outage:
             # `restock capture remove` is no outage.
@@ -96,9 +104,15 @@ class Relay:
         if rows:
             # After the take, so that no row written since a take-over is sent to the old deployment.
             self.claim.require()
-            self._send(rows, routed=self.outbox.has_triggers())
+            self._send(rows, routed=self._has_triggers())
             self.outbox.confirm(rows)
         return len(rows)
+
+    def _has_triggers(self) -> bool:
+        """Only `restock capture` takes them away, and the outbox with them. So a yes is good for a moment."""
+        if (now := self.clock.now_ms()) >= self._has_triggers_until and self.outbox.has_triggers():
+            self._has_triggers_until = now + _TRIGGERS_MS
+        return now < self._has_triggers_until
 
     def _send(self, rows: Sequence[OutboxRow], routed: bool) -> None:
         """With `routed`, an object's change leads to nothing that embeds its table: triggers note those rows too."""
@@ -111,7 +125,7 @@ class Relay:
         messages, doubtful = to_messages(others, self._types)
         resyncs, unknown = to_messages(imports, self._types)
         announcer = Announcer(self.producer, topic, context.layout[topic].partitions)
-        announcer.send([*messages, *changes], routed)
+        announcer.send_committed([*messages, *changes], routed)
         if resyncs:
             announcer.send(resyncs)
         # Each in a record of its own: the batcher rejects whole records, and makes them dead letters.

@@ -43,6 +43,7 @@ _BEGIN_SNAPSHOT = {
 }
 # SQLite waits for the write lock only if asked before the first read.
 _BEGIN_WRITES = {"sqlite": "BEGIN IMMEDIATE", "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE"}
+FOLLOW_INDEXES = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
 
 
 class Database:
@@ -86,9 +87,12 @@ class Database:
         """Statements that all see one fresh snapshot."""
         return self._begun(_BEGIN_SNAPSHOT.get(self.dialect, "BEGIN"), timeout_ms)
 
-    def transaction(self, timeout_ms: int | None = None) -> AbstractContextManager[Connection]:
-        """A write transaction, committed if the block ends without an error."""
-        return self._begun(_BEGIN_WRITES.get(self.dialect, "BEGIN"), timeout_ms)
+    def transaction(self, timeout_ms: int | None = None, settings: str = "") -> AbstractContextManager[Connection]:
+        """A write transaction, committed if the block ends without an error. PostgreSQL gets `settings` with BEGIN."""
+        begin = _BEGIN_WRITES.get(self.dialect, "BEGIN")
+        if settings and self.dialect == "postgresql":
+            begin += f"; {settings}"
+        return self._begun(begin, timeout_ms, writes=True)
 
     @contextmanager
     def autocommit(self) -> Iterator[Connection]:
@@ -98,6 +102,8 @@ class Database:
             with connection:
                 raw: Any = connection.connection.driver_connection
                 try:
+                    if isinstance(raw, PostgresqlConnection):
+                        raw.settle()
                     yield connection
                 except (DBAPIError, *DRIVER_ERRORS) as error:
                     failure = classify(error, self.part, str(self))
@@ -157,7 +163,7 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def _begun(self, begin: str | None, timeout_ms: int | None) -> Iterator[Connection]:
+    def _begun(self, begin: str | None, timeout_ms: int | None, writes: bool = False) -> Iterator[Connection]:
         timeout_ms = min(timeout_ms or self._timeout_ms, self._timeout_ms)
         with self.autocommit() as connection:
             raw = connection.connection.driver_connection
@@ -173,7 +179,10 @@ class Database:
                 connection.begin()
                 _command(raw, begin)
                 yield connection
-                _command(raw, "COMMIT")
+                if isinstance(raw, PostgresqlConnection) and not writes:
+                    raw.end_read()
+                else:
+                    _command(raw, "COMMIT")
             except BaseException as error:
                 # The database may have rolled back by itself, or be gone.
                 with suppress(*DRIVER_ERRORS):
@@ -290,7 +299,7 @@ def follow_indexes(connection: Connection) -> None:
     With its old statistics it would sort all that is left for each page.
     """
     if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
+        connection.exec_driver_sql(FOLLOW_INDEXES)
 
 
 def _command(raw: Any, statement: str) -> None:

@@ -18,6 +18,7 @@ class PostgresqlConnection(psycopg.Connection[Any]):
 
     timeout_seconds: float | None = None
     is_pooled = False
+    _owes_answer = False
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
@@ -29,6 +30,19 @@ class PostgresqlConnection(psycopg.Connection[Any]):
     def command(self, statements: str) -> None:
         """One round trip, without the cost of a cursor."""
         self.pgconn.send_query(statements.encode())
+        self._take_answer()
+
+    def end_read(self) -> None:
+        """Nothing depends on the answer to a reader's COMMIT, so it is left for `settle`, before the next use."""
+        self.pgconn.send_query(b"COMMIT")
+        self._owes_answer = True
+
+    def settle(self) -> None:
+        if self._owes_answer:
+            self._owes_answer = False
+            self._take_answer()
+
+    def _take_answer(self) -> None:
         last = self.wait(generators.execute(self.pgconn))[-1]
         if last.status == ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(last)

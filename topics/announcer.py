@@ -1,9 +1,12 @@
 """Sends cache messages, for `restock publish` and the relay."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import repeat
+
+from msgspec.structs import replace
 
 from schemas.messages import CacheMessage, Op
 from schemas.rows import ROUTED_HEADER, ChangedRows, encoded
@@ -14,6 +17,9 @@ from topics.producer import Outgoing, RecordProducer
 # With the longest ids, a record stays under half a megabyte.
 IDS_PER_RECORD = 200
 _SENDS_IN_FLIGHT = 4
+_FEW_IDS = 1_000
+# Long enough for an object's repeats to meet in a window, and short enough for every batcher to get its turn.
+_SAME_PARTITION_SECONDS = 5
 
 
 def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[Outgoing]:
@@ -37,6 +43,12 @@ def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[
             packs[index][1].ids.append(object_id)
             packs[index][1].versions.append(version)
     return list(_records(packs, topic))
+
+
+def _in_parts(message: CacheMessage) -> Iterator[CacheMessage]:
+    for start in range(0, len(message.ids) or 1, IDS_PER_RECORD):
+        part = slice(start, start + IDS_PER_RECORD)
+        yield replace(message, ids=message.ids[part], versions=message.versions[part])
 
 
 def _records(packs: list[tuple[int, CacheMessage]], topic: str) -> Iterator[Outgoing]:
@@ -72,11 +84,23 @@ class Announcer:
 
         With `routed`, the objects lead to nothing that embeds their table, because the sender names such rows itself.
         """
-        place = self._topic, self._partitions
-        records = pack((one for one in messages if isinstance(one, CacheMessage)), *place)
+        objects = (one for one in messages if isinstance(one, CacheMessage))
+        self._send(messages, pack(objects, self._topic, self._partitions), routed)
+
+    def send_committed(self, messages: Sequence[CacheMessage | ChangedRows], routed: bool) -> None:
+        """Like `send`, for changes that need no order. A few all go to one partition: one request, and one window."""
+        objects = [one for one in messages if isinstance(one, CacheMessage)]
+        if sum(len(one.ids) for one in objects) > _FEW_IDS:
+            self.send(messages, routed)
+            return
+        partition = int(time.time() / _SAME_PARTITION_SECONDS) % self._partitions
+        packs = [(0 if one.op == "resync" else partition, part) for one in objects for part in _in_parts(one)]
+        self._send(messages, list(_records(packs, self._topic)), routed)
+
+    def _send(self, messages: Sequence[CacheMessage | ChangedRows], records: list[Outgoing], routed: bool) -> None:
         if routed:
             records = [record._replace(headers={ROUTED_HEADER: b"1"}) for record in records]
-        records += pack_rows((one for one in messages if isinstance(one, ChangedRows)), *place)
+        records += pack_rows((one for one in messages if isinstance(one, ChangedRows)), self._topic, self._partitions)
         self._in_flight.append((self._producer.send(records), len(messages)))
         self._await_all_but(_SENDS_IN_FLIGHT)
 

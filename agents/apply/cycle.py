@@ -24,8 +24,9 @@ from schemas.objects import LoadResult
 from schemas.waiting import Checkpoint, Refresh
 from topics.placement import partition_of, refreshes_of
 
-# A partition adds no batch that could bring it past this many objects, and one statement loads or writes no more.
-CYCLE_OBJECTS = 5_000
+# A partition adds no batch that could bring it past this many objects.
+CYCLE_OBJECTS = 15_000
+_STATEMENT_OBJECTS = 5_000
 # Few enough that a batch that arrives meanwhile hardly waits.
 REFRESHES_PER_CYCLE = 2_000
 # For some time after a live change, since the next would wait for them.
@@ -75,7 +76,7 @@ class ApplyCycle:
         self._history = history
         self._store = store
         self._hidden_rows = HiddenRows(source, store.objects)
-        self._page_sizes: dict[str, PageSize] = defaultdict(lambda: PageSize(CYCLE_OBJECTS))
+        self._page_sizes: dict[str, PageSize] = defaultdict(lambda: PageSize(_STATEMENT_OBJECTS))
         self._last_batch_at = 0
 
     def run(self, work: Sequence[PartitionWork], settings: AgentSettings, now: int) -> list[Applied]:

@@ -8,12 +8,16 @@ from agents.rules.pace import SLOW_MS
 from agents.runtime.dispatcher import Dispatcher
 from agents.runtime.partition_queue import Outcome, PartitionQueue, Read, S
 
-# Batch records with about 10,000 objects.
-FULL_BYTES = 160_000
+# Batch records with about 15,000 objects.
+FULL_BYTES = 240_000
 # Under a trickle, cycles begin at least this far apart, so that each serves many partitions.
 INTERVAL_MS = 3
+# A window's batches arrive one after another. After a shared cycle, the first waits this long for the rest.
+GATHER_MS = 8
 # The next cycle waits for a running one, but no longer than this.
 OVERLAP_MS = 100
+# With one writer: a cycle that writes, one that is ready to, and one that loads.
+CYCLES_FOR_ONE_WRITER = 3
 # How long a partition goes alone after a cycle that failed or was slow, and after a slow one of its own.
 ALONE_MS, SLOW_ALONE_MS = 5_000, 60_000
 
@@ -24,12 +28,17 @@ class CycleDispatcher(Dispatcher[S]):
     The slow cycle is not stopped. It is like a frozen worker: if it writes after its successor, the fence refuses it.
     """
 
+    # The store takes one transaction at a time.
+    has_one_writer = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         # For each read in flight: when its cycle began, and if that is shared, the timer that takes it back.
         self._cycles: dict[Read[S], tuple[int, asyncio.Handle | None]] = {}
+        # By the first read of each cycle in flight.
+        self._began: dict[Read[S], int] = {}
         self._latest: list[Read[S]] = []
-        self._latest_at = 0
+        self._latest_at = self._ready_since = 0
         self._timer: asyncio.Handle | None = None
 
     def _next_reads(self, ready: list[PartitionQueue[S]]) -> list[Read[S]]:
@@ -37,22 +46,39 @@ class CycleDispatcher(Dispatcher[S]):
         # A clock that was set back must not stop the work.
         self._latest_at = min(self._latest_at, now)
         not_before = self._latest_at + (OVERLAP_MS if running else INTERVAL_MS)
-        chosen = next_cycle(ready, self.flow.workers.room, now, not_before)
+        self._ready_since = min(self._ready_since or now, now) if ready else 0
+        if len(self._latest) > 1 and len(ready) < min(len(self.queues), self.flow.workers.limit()):
+            not_before = max(not_before, self._ready_since + GATHER_MS)
+        if self.has_one_writer and (free_at := self._writer_free_at(now)):
+            chosen, not_before = [], free_at
+        else:
+            chosen = next_cycle(ready, self.flow.workers.room, now, not_before)
         if self._timer is not None:
             self._timer.cancel()
         if not chosen:
             self._timer = self.clock.call_at(not_before, self._changed.set) if ready else None
             return []
+        # Those that are left over have waited already.
+        self._ready_since = now - GATHER_MS if len(chosen) < len(ready) else 0
         reads = [self._take(queue) for queue in chosen if self.flow.unacked.room]
         timer = self.clock.call_at(now + SLOW_MS, partial(self._take_back, reads)) if len(reads) > 1 else None
         self._cycles.update(dict.fromkeys(reads, (now, timer)))
+        self._began.update(dict.fromkeys(reads[:1], now))
         if now >= chosen[0].alone_until:
             self._latest, self._latest_at = reads, now
         return reads
 
+    def _writer_free_at(self, now: int) -> int | None:
+        """A further cycle would only wait, and is larger if it begins later. A slow one may wait for the source."""
+        began = sorted(at for at in self._began.values() if at <= now < at + SLOW_MS)
+        return began[-CYCLES_FOR_ONE_WRITER] + SLOW_MS if len(began) >= CYCLES_FOR_ONE_WRITER else None
+
     def _act_on(self, outcome: Outcome[S]) -> None:
         (began, timer), now = self._cycles.pop(outcome.read), self.clock.now_ms()
-        queue, slow = self._in_flight[outcome.read][0], now - began >= SLOW_MS
+        self._began.pop(outcome.read, None)
+        queue, size = self._in_flight[outcome.read]
+        # A backlog's cycles are large, and none of their objects need be slow.
+        slow = now - began >= SLOW_MS * (1 if timer else 1 + 3 * min(size, FULL_BYTES) / FULL_BYTES)
         if outcome.error is not None or slow:
             queue.alone_until = max(queue.alone_until, now + (SLOW_ALONE_MS if slow and timer is None else ALONE_MS))
         if timer is not None:

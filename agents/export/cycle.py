@@ -60,6 +60,13 @@ class ExportWork:
     def size(self) -> int:
         return sum(map(len, self.objects.values()))
 
+    def may_leave_more(self, owned: Mapping[int, SinkPartition]) -> bool:
+        """False if it is all of the log, and the sink has nothing else to do."""
+        return any(
+            one.has_orders or one.next_due or self.positions.get(number, one.position) != self.ends.sequences[number]
+            for number, one in owned.items()
+        )
+
     def checkpoint(self, partitions: Mapping[int, SinkPartition]) -> SinkCheckpoint:
         """Its fences are new too, so that of two workers with the same work only one records it."""
         return SinkCheckpoint(

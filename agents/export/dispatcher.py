@@ -56,8 +56,8 @@ class ExportDispatcher:
         """The agent's sink."""
         self._queues[outcome.sink].outcomes.put_nowait(outcome)
 
-    def wake(self, _: object = None) -> None:
-        """A sink of the applier."""
+    def wake(self) -> None:
+        """The applier may have written."""
         for queue in self._queues.values():
             queue.woken.set()
 

@@ -105,7 +105,7 @@ class SinkFollower:
         if work.is_probed:
             self._probe(held, owned)
         if work.before:
-            step = ExportStep(self._cycle.run(held, work, settings), has_more=True)
+            step = ExportStep(self._cycle.run(held, work, settings), has_more=work.may_leave_more(owned))
         if 0 in owned:
             step.has_more |= self._scan(held)
         return step

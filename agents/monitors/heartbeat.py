@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from threading import Lock
 
 from agents.runtime.context import Context
@@ -89,10 +90,13 @@ class HeartbeatSender:
         with suppress(Outage, TimeoutError):
             self.producer.send([control_record(self.cluster, "worker", self.context.worker_id, None)]).result(1)
 
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return {name: one.digest for name, one in self.context.settings.types.items()}
+
     def _bare(self) -> Heartbeat:
         context = self.context
-        digests = {name: one.digest for name, one in context.settings.types.items()}
-        heartbeat = Heartbeat(context.worker_id, now_ms(), context.started_at, list(context.roles), digests)
+        heartbeat = Heartbeat(context.worker_id, now_ms(), context.started_at, list(context.roles), self._digests)
         heartbeat.troubles, heartbeat.starting = self.health.troubles, self.starting
         if scan := self.health.scanning:
             heartbeat.scan = ScanFigures(scan.type, scan.done, scan.total)

@@ -11,6 +11,9 @@ _MAX_DUE_PAGE = 1000
 _GATHER_MS = 500
 # A shared cycle that takes longer is done again, with each of its partitions alone.
 SLOW_MS = 500
+LONGEST_PAGE_INTERVAL = 0.05
+# Of a core, that a steady stream of small pages may cost.
+_BUSY_SHARE = 0.7
 
 
 @dataclass
@@ -38,6 +41,26 @@ class LoadPace:
         until = (self._gathering_until or now + _GATHER_MS) if hot else 0
         self._gathering_until = until if now < until else 0
         return now + _GATHER_MS // 20 if self._gathering_until else None
+
+
+@dataclass
+class RelayPace:
+    """The least time from one small page of captured changes to the next.
+
+    Every later step takes a page as soon as it comes. If pages come faster than the process can finish one, all
+    steps run at once and take turns at the interpreter, and each change takes several times as long.
+    """
+
+    # The process's, at the last page.
+    _cpu_seconds: float | None = None
+    _seconds_a_page: float = 0
+
+    def interval(self, least: float, cpu_seconds: float) -> float:
+        """In seconds. Call it once for each page."""
+        spent = 0 if self._cpu_seconds is None else min(cpu_seconds - self._cpu_seconds, LONGEST_PAGE_INTERVAL)
+        self._cpu_seconds = cpu_seconds
+        self._seconds_a_page += (spent - self._seconds_a_page) / 4
+        return max(least, min(LONGEST_PAGE_INTERVAL, self._seconds_a_page / _BUSY_SHARE))
 
 
 class PageSize:

@@ -9,6 +9,9 @@ from agents.runtime.health import Health
 from schemas.errors import Cancelled, Conflict
 
 TICK_SECONDS = 0.25
+# In a busy worker, tasks that are due together would hold up its changes together. So of those that run seldom, only
+# one begins at each tick, unless the others are late.
+_SELDOM_SECONDS, _LATE_SECONDS = 1.5, 1.0
 
 
 @dataclass(eq=False)
@@ -50,14 +53,18 @@ class Scheduler:
     may_run: Callable[[PeriodicTask], bool]
 
     async def tick(self) -> None:
-        now, idle = time.monotonic(), self.health.is_idle
+        now, idle, has_begun_seldom = time.monotonic(), self.health.is_idle, False
         for task in self.tasks:
             if task.on_loop:
                 task.work()
             # Half a tick early, so that the timer's jitter does not cost a whole one.
-            elif task.running or now < task.due_at(idle) - TICK_SECONDS / 2:
+            elif task.running or now < (due_at := task.due_at(idle)) - TICK_SECONDS / 2:
                 continue
             elif self.may_run(task) and task.when():
+                is_seldom = not idle and task.failed_at is None and due_at > task.began_at + _SELDOM_SECONDS
+                if is_seldom and has_begun_seldom and now < due_at + _LATE_SECONDS:
+                    continue
+                has_begun_seldom |= is_seldom
                 task.began_at, task.running = now, asyncio.create_task(self._run(task))
             else:
                 self.health.forget(task.name)

@@ -42,6 +42,8 @@ class Reader:
         unbounded = [session.selected(column) for column in layout.root.fields if column.unbounded]
         plain = all(column.kind in _PLAIN_KINDS for column in layout.root.fields)
         self._selection = SelectList(tuple(selected), tuple(map(selected.index, unbounded)), plain)
+        # SQLite gives such a load as one row.
+        self.is_plain = plain and not layout.root.embeds
         self._select_key = ", ".join(key)
         self._select_position = ", ".join(position)
         self._key_at = list(map(selected.index, key))

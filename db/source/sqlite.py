@@ -21,9 +21,10 @@ from schemas.errors import TooLarge
 from schemas.limits import MAX_READ_BYTES
 from schemas.objects import Kind
 
-_STEPS_BETWEEN_CHECKS = 100_000
+# Each check needs the GIL.
+_STEPS_BETWEEN_CHECKS = 1_000_000
 _decode_integers = msgspec.json.Decoder(list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]]).decode
-_decode_plain = msgspec.json.Decoder(list[int | str | None]).decode
+_decode_plain = msgspec.json.Decoder(list[list[int | str | None]]).decode
 _NOT_FOR_JSON = ("JSON cannot hold BLOB", "Could not decode to UTF-8", "malformed JSON", "too many", "Expression tree")
 _UNIQUE_KEYS = """
 SELECT i.name, c.name FROM pragma_index_list(?1, ?2) i JOIN pragma_index_info(i.name, ?2) c
@@ -64,14 +65,16 @@ class SqliteSession(Session):
         inexact: set[SelectList] = self.notes.setdefault("inexact", set())
         if selection.plain and selection not in inexact:
             # SQLite's JSON rounds reals and may take a blob for JSON. Any column can hold either.
-            arrays = ", ".join(f"json_group_array({one}), typeof(max({one}))" for one in selection.expressions)
+            arrays = " || ',' || ".join(f"json_group_array({one})" for one in selection.expressions)
+            kinds = " || ".join(f"typeof(max({one}))" for one in selection.expressions)
             # The arrays cannot be watched as they grow, so a row with more than its share of the bytes is an error.
             sizes = [f"ifnull(length(CAST({selection.expressions[at]} AS BLOB)), 0)" for at in selection.unbounded]
             small = f"CASE WHEN {' + '.join(sizes) or 0} > ? THEN abs({-(2**63)}) ELSE 1 END"
             try:
-                [row] = self.fetch(f"SELECT {arrays} {rest} AND {small}", [*params, self.bytes_left // keys])
-                if "blob" not in row[1::2]:
-                    columns = list(map(_decode_plain, row[::2]))
+                statement = f"SELECT '[' || {arrays} || ']', {kinds} {rest} AND {small}"
+                [(text, highest_kinds)] = self.fetch(statement, [*params, self.bytes_left // keys])
+                if "blob" not in highest_kinds:
+                    columns = _decode_plain(text)
                     return columns if columns[0] else ()
             except msgspec.DecodeError:
                 pass

@@ -21,7 +21,11 @@ _ONE_OBJECT_BYTES = 4 * MAX_DOCUMENT_BYTES
 
 class OpenSession(Protocol):
     def __call__(
-        self, snapshot: bool = False, timeout_ms: int | None = None, max_bytes: int = MAX_READ_BYTES
+        self,
+        snapshot: bool = False,
+        timeout_ms: int | None = None,
+        max_bytes: int = MAX_READ_BYTES,
+        exclusive: bool = True,
     ) -> AbstractContextManager[Session]: ...
 
 
@@ -72,7 +76,7 @@ class TypeReads:
 
     def _load(self, ids: list[str], timeout_ms: int) -> LoadResult:
         max_bytes = _ONE_OBJECT_BYTES if len(ids) == 1 else MAX_READ_BYTES
-        with self._open_session(self.reader.needs_snapshot, timeout_ms, max_bytes) as session:
+        with self._open_session(self.reader.needs_snapshot, timeout_ms, max_bytes, not self.reader.is_plain) as session:
             return self._noting_witness(load_ids(session, self.reader, ids))
 
     def _present(self, ids: list[str], timeout_ms: int) -> set[str]:

@@ -35,7 +35,7 @@ class Store:
         self.database = _StoreDatabase(settings)
         self.objects = Objects(self.database)
         self.partitions = Partitions(self.database)
-        self.changes = ChangeLog(self.database)
+        self.changes = ChangeLog(self.database, self.partitions.recent)
         self.waiting = WaitingChanges(self.database)
         self.unsettled = UnsettledChanges(self.database)
         self.delayed = DelayedChanges(self.database)
@@ -75,6 +75,10 @@ class Store:
             )
         return identity
 
+    def checkpoint(self) -> None:
+        """For SQLite. Or else a commit does all of this now and then, and every writer waits for the disk."""
+        self.database.read_sql("PRAGMA wal_checkpoint(PASSIVE)")
+
     def close(self) -> None:
         self.database.close()
 
@@ -93,9 +97,9 @@ class _StoreDatabase(Database):
             event.listen(self._writer.engine, "connect", lambda raw, _: raw.execute("PRAGMA cache_size = -16000"))
 
     @contextmanager
-    def transaction(self, timeout_ms: int | None = None) -> Iterator[Connection]:
+    def transaction(self, timeout_ms: int | None = None, settings: str = "") -> Iterator[Connection]:
         if self._writer is None:
-            with super().transaction(timeout_ms) as connection:
+            with super().transaction(timeout_ms, settings) as connection:
                 yield connection
         else:
             with self._lock, self._writer.transaction() as connection:

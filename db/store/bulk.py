@@ -104,7 +104,8 @@ def _upsert_postgresql(connection: Connection, loaded: LoadResult, now: datetime
         f"WITH written AS ({_INSERT} SELECT %s, id, version::bigint, document, %s FROM ROWS FROM ("
         "jsonb_array_elements_text(%s::jsonb), jsonb_array_elements_text(%s::jsonb), jsonb_array_elements(%s::jsonb)"
         f") AS loaded (id, version, document) {_ON_CONFLICT_POSTGRESQL} RETURNING id)"
-        " SELECT json_agg(id)::text FROM written",
+        f" SELECT CASE WHEN (SELECT count(*) FROM written) < {len(loaded.ids)}"
+        " THEN (SELECT coalesce(json_agg(id), '[]')::text FROM written) END",
         (
             loaded.shape.type,
             now,
@@ -113,7 +114,7 @@ def _upsert_postgresql(connection: Connection, loaded: LoadResult, now: datetime
             f"[{','.join(loaded.documents)}]",
         ),
     ).scalar()
-    return _ids(written or "[]")
+    return loaded.ids if written is None else _ids(written)
 
 
 def _upsert_mysql(connection: Connection, loaded: LoadResult, now: datetime) -> Sequence[str]:

@@ -10,14 +10,16 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Executable, bindparam, delete, exists, func, or_, select, union_all
+from sqlalchemy import Connection, bindparam, delete, exists, func, or_, select, union_all
 
-from db.database import Repository
+from db.database import Database, Repository
 from db.store.bulk import chunks
 from db.store.exports.tables import sink_partitions, sinks
 from db.store.log_writes import NO_PREVIOUS, start_epoch
 from db.store.pending import add_scans
+from db.store.prepared import Query, fetch
 from db.store.present import Found, find_ids, find_page
+from db.store.recent import RecentWrites
 from db.store.tables import changes, partitions
 from schemas.changes import LogGap, LogPosition, LogRecord, PresentObjects
 from schemas.limits import PAGE_BYTES
@@ -34,7 +36,7 @@ _PARTITIONS_PER_SUM = 256
 _RECORDS_PER_TRIM = 2000
 _IDS_PER_SEARCH = 50_000
 _IS_LOGGED = partitions.c.logged_stamp == partitions.c.stamp
-_ENDS = select(partitions.c.part, partitions.c.epoch, partitions.c.sequence, _IS_LOGGED).order_by(partitions.c.part)
+_ENDS = select(partitions.c.part, partitions.c.epoch, partitions.c.sequence, _IS_LOGGED)
 _EXPORTED = (
     select(sink_partitions.c.part, func.min(sink_partitions.c.position))
     .join(sinks, sinks.c.name == sink_partitions.c.sink)
@@ -51,6 +53,10 @@ class LogBacklog(NamedTuple):
 
 
 class ChangeLog(Repository):
+    def __init__(self, database: Database, recent: RecentWrites) -> None:
+        super().__init__(database)
+        self._recent = recent
+
     def ends(self) -> LogPosition:
         with self._database.connect() as connection:
             ends = read_ends(connection)
@@ -72,8 +78,10 @@ class ChangeLog(Repository):
         starts = {number: at for at, number in behind[:_PARTITIONS_PER_READ]}
         if not starts:
             return []
+        if known := self._recent.records(starts, ends, limit):
+            return known
         with self._database.snapshot() as connection:
-            heads = sorted(map(tuple, connection.execute(_heads(len(starts)), _bounds(starts, ends.sequences)).all()))
+            heads = sorted(fetch(connection, _heads(len(starts)), _bounds(starts, ends.sequences)))
             _require_unbroken(starts, heads)
             reached = {}
             for sequence, number, _, size in heads:
@@ -81,7 +89,7 @@ class ChangeLog(Repository):
                 if (limit := limit - size) <= 0:
                     break
             bounds = _bounds({number: starts[number] for number in reached}, reached)
-            rows = sorted(map(tuple, connection.execute(_bodies(len(reached)), bounds).all()))
+            rows = sorted(fetch(connection, _bodies(len(reached)), bounds))
         return [LogRecord(number, sequence, _decode_ids(ids)) for sequence, number, ids in rows]
 
     def present(self, type_name: str, ids: Sequence[str], max_bytes: int = PAGE_BYTES) -> PresentObjects:
@@ -138,6 +146,7 @@ class ChangeLog(Repository):
 
         Those that a sink has yet to take stay. In a long outage the exporter notes their ids, and moves past them.
         """
+        self._recent.forget_records()
         exported = dict(self._database.read(_EXPORTED))
         for number in self._partitions_with_records():
             own = (changes.c.part == number) & (changes.c.sequence <= exported.get(number, _NO_LIMIT))
@@ -154,8 +163,8 @@ class ChangeLog(Repository):
 
 
 def read_ends(connection: Connection) -> LogPosition:
-    rows = connection.execute(_ENDS).all()
-    epoch = rows[0].epoch if rows and all(is_logged for *_, is_logged in rows) else UNLOGGED
+    rows = sorted(fetch(connection, _ENDS))
+    epoch = rows[0][1] if rows and all(is_logged for *_, is_logged in rows) else UNLOGGED
     return LogPosition(epoch, {number: sequence for number, _, sequence, _ in rows})
 
 
@@ -186,14 +195,14 @@ def _range(at: int) -> Any:
 
 
 @cache
-def _heads(count: int) -> Executable:
+def _heads(count: int) -> Query:
     columns = select(changes.c.sequence, changes.c.part, changes.c.previous, changes.c.size)
     first = columns.order_by(changes.c.sequence).limit(_RECORDS_PER_PARTITION)
     return union_all(*(select(first.where(_range(at)).subquery()) for at in range(count)))
 
 
 @cache
-def _bodies(count: int) -> Executable:
+def _bodies(count: int) -> Query:
     columns = select(changes.c.sequence, changes.c.part, changes.c.ids)
     return union_all(*(columns.where(_range(at)) for at in range(count)))
 

@@ -8,12 +8,13 @@ which shows a reader any break.
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from db.store.fences import lock_partitions, read_fences
-from db.store.pairs import read_pairs
+from db.store.prepared import execute, fetch
 from db.store.tables import partitions
 from schemas.clock import now_ms
 from schemas.placement import partitions_of
@@ -21,6 +22,8 @@ from schemas.placement import partitions_of
 # Of the record that a new store begins with. While it is there, the log tells of every object that the store has held.
 NO_PREVIOUS = 0
 
+# Types, each with ids.
+Changed = Iterable[tuple[str, Sequence[str]]]
 # By partition and type, every id that the writer has loaded.
 Placed = Mapping[int, Mapping[str, Collection[str]]]
 
@@ -34,16 +37,30 @@ _INSERT = "INSERT INTO restock_changes (part, sequence, previous, written_at, si
 _json = msgspec.json.Encoder().encode
 
 
-def log_changes(
-    connection: Connection, changed: Iterable[tuple[str, Sequence[str]]], known: Placed | None = None
-) -> tuple[int, dict[int, int]]:
-    """Append one record to each partition that has any of these objects, given as types with their ids.
+class Appended(NamedTuple):
+    """The records of one transaction."""
 
-    Returns their sequence, and for each of those partitions the sequence before it.
-    """
+    sequence: int
+    # By partition: the sequence before it, and the record's ids by type.
+    previous: dict[int, int]
+    ids: dict[int, dict[str, list[str]]]
+
+
+def log_changes(connection: Connection, changed: Changed) -> None:
+    appended = append_records(connection, changed)
+    move_ends(connection, appended.sequence, appended.previous)
+
+
+def move_ends(connection: Connection, sequence: int, numbers: Collection[int]) -> None:
+    if numbers:
+        execute(connection, _ADVANCE, {"numbers": list(numbers), "new": sequence})
+
+
+def append_records(connection: Connection, changed: Changed, known: Placed | None = None) -> Appended:
+    """One to each partition that has any of these objects. The caller then moves those partitions' ends."""
     if not (changed := [(type_name, ids) for type_name, ids in changed if ids]):
-        return 0, {}
-    ends = read_pairs(connection, _SEQUENCES)
+        return Appended(0, {}, {})
+    ends = dict(fetch(connection, _SEQUENCES))
     records: dict[int, dict[str, list[str]]] = defaultdict(dict)
     of_type: dict[str, list[str]] = defaultdict(list)
     for type_name, ids in changed:
@@ -53,7 +70,6 @@ def log_changes(
             if some:
                 records[partition][type_name] = list(some)
     sequence, now = _next_sequence(max(ends.values())), now_ms()
-    connection.execute(_ADVANCE, {"numbers": list(records), "new": sequence})
     _insert(
         connection,
         [
@@ -61,7 +77,7 @@ def log_changes(
             for partition, ids in records.items()
         ],
     )
-    return sequence, {partition: ends[partition] for partition in records}
+    return Appended(sequence, {partition: ends[partition] for partition in records}, records)
 
 
 def start_epoch(connection: Connection, above: int = 0) -> int:
@@ -96,9 +112,10 @@ def _next_sequence(highest: int) -> int:
 
 def _insert(connection: Connection, rows: list[tuple[int, int, int, int, int, str]]) -> None:
     row = "(?,?,?,?,?,?)" if connection.dialect.name == "sqlite" else "(%s,%s,%s,%s,%s,%s)"
+    cursor = connection.connection.cursor()
     if connection.dialect.name == "mysql":
         # PyMySQL folds these rows into statements that fit a packet.
-        connection.exec_driver_sql(_INSERT + row, rows)
+        cursor.executemany(_INSERT + row, rows)
     else:
         # One statement: a worker frozen within psycopg's executemany would keep its locks.
-        connection.exec_driver_sql(_INSERT + ",".join([row] * len(rows)), tuple(value for one in rows for value in one))
+        cursor.execute(_INSERT + ",".join([row] * len(rows)), tuple(value for one in rows for value in one))

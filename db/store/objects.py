@@ -25,7 +25,7 @@ class Stored(NamedTuple):
 
 
 def write_load(connection: Connection, loaded: LoadResult) -> list[str]:
-    """Store what the load found, remove what it did not, and return the ids that changed. Swap the fences first."""
+    """Store what the load found, remove what it did not, and return the ids that changed. Require the fences first."""
     type_name = loaded.shape.type
     gone = loaded.gone
     removed = delete_objects(connection, type_name, gone)

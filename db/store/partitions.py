@@ -1,6 +1,6 @@
 """The partitions' state, and the one transaction that acknowledges a cycle's work."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -16,7 +16,6 @@ from sqlalchemy import (
     case,
     exists,
     func,
-    or_,
     select,
     true,
     update,
@@ -24,10 +23,11 @@ from sqlalchemy import (
 
 from db.database import Database, Repository
 from db.store.fan_outs import add_fan_outs
-from db.store.fences import Fences, read_fences, swap_fences
-from db.store.log_writes import Placed, log_changes, start_epoch
+from db.store.fences import NEW_FENCE, Fences, new_fence, read_fences, require_fences
+from db.store.log_writes import Placed, append_records, move_ends, start_epoch
 from db.store.objects import write_load
 from db.store.pending import add_outbound, add_refreshes, add_scans, delete_serials
+from db.store.prepared import execute, read
 from db.store.recent import RecentWrites
 from db.store.tables import outbound, partitions, refreshes, replica, types, waiting
 from db.store.waiting import write_waiting
@@ -78,7 +78,7 @@ class Partitions(Repository):
         self.recent = RecentWrites()
 
     def states(self, numbers: Sequence[int] | None = None) -> dict[int, PartitionState]:
-        rows = self._database.read(_ALL_STATES if numbers is None else _SOME_STATES, {"numbers": numbers})
+        rows = read(self._database, _ALL_STATES if numbers is None else _SOME_STATES, {"numbers": numbers or ()})
         return {state.number: state for state in map(_to_state, rows)}
 
     def fences(self) -> Fences:
@@ -87,7 +87,7 @@ class Partitions(Repository):
 
     def fingerprints(self) -> dict[str, str | None]:
         """The types that the store holds, and the shape it wants for each. Read it after the fences."""
-        return dict(self._database.read(_FINGERPRINTS))
+        return dict(read(self._database, _FINGERPRINTS))
 
     def commit(
         self,
@@ -102,14 +102,16 @@ class Partitions(Repository):
         with self._database.transaction(timeout_ms) as connection:
             if new_epoch:
                 start_epoch(connection)
-            swapped = swap_fences(connection, fences)
+            require_fences(connection, fences)
             # The rows of `restock_objects`: one upsert for those found, and a delete for the rest.
             written = [(loaded, write_load(connection, loaded)) for loaded in loads]
-            sequence, previous = log_changes(connection, ((one.shape.type, ids) for one, ids in written), placed)
+            logged = append_records(connection, ((one.shape.type, ids) for one, ids in written), placed)
+            move_ends(connection, logged.sequence, logged.ids.keys() - fences.keys())
+            swapped = _swap_and_advance(connection, fences, dict.fromkeys(logged.ids, logged.sequence), checkpoints)
             if checkpoints:
-                _write_checkpoints(connection, checkpoints)
-        if previous and self.recent.is_kept:
-            self.recent.note(sequence, previous, written)
+                _write_pending(connection, checkpoints)
+        if logged.ids and self.recent.is_kept:
+            self.recent.note(logged, written)
         return swapped
 
     def write_apart(
@@ -129,12 +131,23 @@ class Partitions(Repository):
         return fences, refused
 
 
-def _write_checkpoints(connection: Connection, checkpoints: Sequence[Checkpoint]) -> None:
-    values: dict[str, object] = {}
-    for at, one in enumerate(checkpoints):
-        values |= {f"n{at}": one.partition, f"p{at}": one.position, f"s{at}": msgspec.json.encode(one.seen).decode()}
-        values[f"m{at}"] = None if one.mark is UNSET else as_text(one.mark)
-    connection.execute(_advance(len(checkpoints)), values)
+def _swap_and_advance(
+    connection: Connection, numbers: Collection[int], ends: Mapping[int, int], checkpoints: Sequence[Checkpoint]
+) -> Fences:
+    """The partitions' new fence, the ends of their logs and their checkpoints."""
+    fence, by_number = new_fence(), {one.partition: one for one in checkpoints}
+    values: dict[str, object] = {"new": fence}
+    for at, number in enumerate(numbers):
+        values |= {f"part{at}": number, f"sequence{at}": ends.get(number)}
+        if (one := by_number.get(number)) is not None:
+            values |= {f"position{at}": one.position, f"seen{at}": msgspec.json.encode(one.seen).decode()}
+            values[f"mark{at}"] = None if one.mark is UNSET else as_text(one.mark)
+    if numbers:
+        execute(connection, _advance(len(numbers)), values)
+    return dict.fromkeys(numbers, fence)
+
+
+def _write_pending(connection: Connection, checkpoints: Sequence[Checkpoint]) -> None:
     kept = [(one.partition, change) for one in checkpoints for change in one.waiting]
     write_waiting(connection, kept, [key for one in checkpoints for key in one.settled])
     add_outbound(connection, [(one.partition, record) for one in checkpoints for record in one.outbound])
@@ -147,13 +160,15 @@ def _write_checkpoints(connection: Connection, checkpoints: Sequence[Checkpoint]
 @cache
 def _advance(count: int) -> Update:
     """One statement for so many partitions. A worker frozen within psycopg's executemany would keep its locks."""
-    rows = [partitions.c.part == bindparam(f"n{at}") for at in range(count)]
-    position = case(*((row, bindparam(f"p{at}", type_=BigInteger)) for at, row in enumerate(rows)))
-    seen = case(*((row, bindparam(f"s{at}", type_=Text)) for at, row in enumerate(rows)))
-    mark = func.coalesce(
-        case(*((row, bindparam(f"m{at}", type_=Text)) for at, row in enumerate(rows))), partitions.c.mark
-    )
-    return update(partitions).where(or_(*rows)).values(position=position, seen=seen, mark=mark)
+    rows = [partitions.c.part == bindparam(f"part{at}") for at in range(count)]
+
+    def unless_null(name: str, kind: type[BigInteger | Text]) -> tuple[str, Any]:
+        given = case(*((row, bindparam(f"{name}{at}", type_=kind)) for at, row in enumerate(rows)))
+        return name, func.coalesce(given, partitions.c[name])
+
+    kinds = ("sequence", BigInteger), ("position", BigInteger), ("seen", Text), ("mark", Text)
+    changes = *NEW_FENCE, *(unless_null(*one) for one in kinds)
+    return update(partitions).where(partitions.c.part.in_([row.right for row in rows])).ordered_values(*changes)
 
 
 def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:
@@ -170,5 +185,6 @@ def _halves(loaded: LoadResult, gone: list[str]) -> list[LoadResult]:
 
 
 def _to_state(row: Sequence[Any]) -> PartitionState:
-    number, fence, position, seen, mark, *rest = row
-    return PartitionState(number, fence, position, msgspec.json.decode(seen), Mark.parse(mark), *rest)
+    number, fence, position, seen, mark, topic_id, count, filled, next_due, *has = row
+    place = number, fence, position, msgspec.json.decode(seen), Mark.parse(mark)
+    return PartitionState(*place, topic_id, count, bool(filled), next_due, *map(bool, has))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from db.store import Store
 from pipeline.operations.feed_cursor import FeedCursor
@@ -115,6 +116,7 @@ class _PageBuilder:
     scanned: tuple[str, str | None] | None
     changes: list[FeedChange] = field(default_factory=list)
     bytes_left: int = field(default_factory=lambda: PAGE_BYTES)
+    has_read_store: bool = False
 
     @property
     def room(self) -> int:
@@ -123,6 +125,7 @@ class _PageBuilder:
     def add_scanned(self) -> None:
         if self.scanned is None:
             return
+        self.has_read_store = True
         # The log has all objects of a type that gets its first one later.
         names = self.query.types or self.store.definitions.first_ids()
         first, after = self.scanned
@@ -156,12 +159,22 @@ class _PageBuilder:
         added = {}
         for name, ids in named.items():
             if self.bytes_left > 0:
-                found = self.store.changes.present(name, distinct := list(dict.fromkeys(ids)), self.bytes_left)
+                found = self._present(name, distinct := list(dict.fromkeys(ids)), records)
                 self._add(name, found)
                 added[name] = set(found.ids)
                 if len(found.ids) < len(distinct):
                     self.bytes_left = 0
         return added
+
+    def _present(self, type_name: str, ids: list[str], records: list[LogRecord]) -> PresentObjects:
+        """From memory if this process has just written them. Not after a read of the store, which may be later."""
+        if not self.has_read_store:
+            ends = LogPosition(self.ends.epoch, {one.partition: self.ends.sequences[one.partition] for one in records})
+            found = self.store.partitions.recent.present(type_name, ids, ends)
+            if found and sum(map(len, filter(None, found.documents))) <= self.bytes_left:
+                return replace(found, ends=self.ends)
+        self.has_read_store = True
+        return self.store.changes.present(type_name, ids, self.bytes_left)
 
     def _pass(self, records: list[LogRecord], added: dict[str, set[str]]) -> None:
         """Move up to the first wanted id that was not added."""

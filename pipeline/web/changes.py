@@ -105,10 +105,13 @@ class _ChangesRoute:
             raise web.HTTPServiceUnavailable(text="This worker has no store. Ask one with the applier role.")
         if not self.worker.context.ready:
             raise not_yet("The replica is not ready: its first fill, or a change of its types, is under way.")
-        # With threads of its own, so that followers and reads of objects do not wait for each other.
-        self._feed = self._feed or FeedReads(
-            self.worker.store, StoreReads(self.worker), lambda: self.worker.context.settings.batch
-        )
+        if self._feed is None:
+            # With threads of its own, so that followers and reads of objects do not wait for each other.
+            self._feed = FeedReads(
+                self.worker.store, StoreReads(self.worker), lambda: self.worker.context.settings.batch
+            )
+            self.worker.store.partitions.recent.is_kept = True
+            self.worker.after_cycles.append(self._feed.wake)
         return self._feed
 
     def _freshness(self, types: frozenset[str], max_staleness_ms: int) -> FeedFreshness:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from schemas.changes import LogPosition
 
 MAX_WAITING = 10_000
 _POLL_SECONDS, _IDLE_POLL_SECONDS, _IDLE_AFTER_SECONDS = 0.02, 0.05, 2.0
+_LEAST_PAUSE_SECONDS = 0.001
 # More would only take the GIL from the applier.
 _READS_AT_ONCE = 2
 _QUEUE_SECONDS = 20.0
@@ -47,7 +49,12 @@ class FeedReads:
     # Each with its cursor and its deadline.
     _waiting: "dict[asyncio.Future[_Poll], tuple[FeedCursor, float]]" = field(default_factory=dict)
     _poller: "asyncio.Task[None] | None" = None
+    _written: asyncio.Event = field(default_factory=asyncio.Event)
     _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_READS_AT_ONCE))
+
+    def wake(self) -> None:
+        """This worker has written."""
+        self._written.set()
 
     async def present(self) -> FeedCursor:
         return FeedCursor.at(await self.reads.run(self.store.changes.ends))
@@ -84,8 +91,10 @@ class FeedReads:
 
     async def _poll(self) -> None:
         """Another worker may be the one to write, so only the store can tell."""
-        last, changed_at = None, 0.0
+        last, changed_at, was_ours = None, 0.0, False
         while waiting := dict(self._waiting):
+            is_woken = self._written.is_set()
+            self._written.clear()
             try:
                 poll = _Poll(await self.reads.run(self.store.changes.ends))
             except Exception as error:
@@ -98,9 +107,18 @@ class FeedReads:
                     if (cursor != end or now >= deadline or self.is_closing) and not waiter.done():
                         waiter.set_result(poll)
                 if end != last:
-                    last, changed_at = end, now
-            is_idle = time.monotonic() > changed_at + _IDLE_AFTER_SECONDS
-            await asyncio.sleep(_IDLE_POLL_SECONDS if is_idle else self.batch().pause_seconds(_POLL_SECONDS))
+                    last, changed_at, was_ours = end, now, is_woken or self._written.is_set()
+            pause = _POLL_SECONDS if was_ours else self.batch().pause_seconds(_POLL_SECONDS)
+            await self._until_written(
+                _IDLE_POLL_SECONDS if time.monotonic() > changed_at + _IDLE_AFTER_SECONDS else pause
+            )
+
+    async def _until_written(self, seconds: float) -> None:
+        # For the cycle's other partitions, which wake us too.
+        await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._written.wait()
 
     async def _read(self, query: FeedQuery, ends: LogPosition | None) -> EncodedPage:
         def read() -> EncodedPage:

@@ -9,7 +9,16 @@ from unittest.mock import patch
 
 import pytest
 
-from agents.apply.dispatcher import ALONE_MS, FULL_BYTES, INTERVAL_MS, SLOW_ALONE_MS, next_cycle
+from agents.apply.dispatcher import (
+    ALONE_MS,
+    CYCLES_FOR_ONE_WRITER,
+    FULL_BYTES,
+    GATHER_MS,
+    INTERVAL_MS,
+    OVERLAP_MS,
+    SLOW_ALONE_MS,
+    next_cycle,
+)
 from agents.rules.pace import SLOW_MS
 from agents.runtime.partition_queue import PartitionQueue
 from schemas.errors import Conflict, Outage
@@ -152,6 +161,43 @@ async def test_a_cycle_has_no_more_partitions_than_apply_workers(tmp_path):
 
 
 @story
+async def test_after_a_shared_cycle_the_first_batch_waits_a_moment_for_the_others(tmp_path):
+    async with running(tmp_path) as worker:
+        change(worker, range(3))
+        await worker.work("applier")
+        worker.clock.advance(100)
+        with spy(worker.source, "loads") as load:
+            for partitions in ([0], [1, 2], [0]):
+                change(worker, partitions, f"after {load.call_count}")
+                await worker.work("applier")
+            assert [len(call.args[1]) for call in load.call_args_list] == [3]
+            await worker.work("applier", GATHER_MS)
+        assert offsets(worker, worker.names.batches) == [3, 2, 2]
+
+
+@story
+async def test_a_store_with_one_writer_gets_few_cycles_at_once_unless_they_are_slow(tmp_path):
+    async with running(tmp_path, partitions=4) as worker:
+        applier, load, release = worker.dispatchers["applier"], worker.source.loads, Event()
+        applier.has_one_writer = True
+        with patch.object(worker.source, "loads", lambda *asked: release.wait(30) and load(*asked)):
+            try:
+                for partition in range(4):
+                    change(worker, [partition], of=4)
+                    worker.broker.deliver(applier)
+                    await until(lambda partition=partition: applier.flow.records_read > partition)
+                    await until(lambda: not applier._changed.is_set())
+                    worker.clock.advance(OVERLAP_MS)
+                    await until(lambda: not applier._changed.is_set())
+                assert applier.flow.workers.used == CYCLES_FOR_ONE_WRITER
+                worker.clock.advance(SLOW_MS)
+                await until(lambda: applier.flow.workers.used == 4)
+            finally:
+                release.set()
+            await until(lambda: offsets(worker, worker.names.batches) == [1, 1, 1, 1])
+
+
+@story
 async def test_a_slow_partition_drops_out_and_later_shares_cycles_again(tmp_path):
     async with running(tmp_path) as worker:
         applier = worker.dispatchers["applier"]
@@ -165,6 +211,8 @@ async def test_a_slow_partition_drops_out_and_later_shares_cycles_again(tmp_path
             worker.clock.advance(ALONE_MS)
             change(worker, [0, 2], "newer")
             worker.broker.deliver(applier)
+            await until(lambda: applier._timer is not None)
+            worker.clock.advance(GATHER_MS)
             await until(lambda: offsets(worker, worker.names.batches) == [2, 0, 2])
         await until(lambda: offsets(worker, worker.names.batches) == [2, 1, 2])
         assert names_in(worker.store) == {id_in(0): "newer", id_in(1): "new", id_in(2): "newer"}

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from agents.settings import BatchSettings
 from db.settings import TypeSettings
+from db.store.partitions import Partitions
 from pipeline.operations import feed
 from pipeline.operations.feed import FeedQuery, read_page
 from pipeline.operations.feed_cursor import FeedCursor
+from pipeline.web import feed_reads
 from pipeline.web.feed_reads import FeedReads
 from pipeline.web.store_reads import StoreReads
 from schemas.errors import Refused
@@ -30,8 +32,11 @@ def store(tmp_path):
         yield store
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_reader_with_any_page_size_ends_equal_while_the_store_changes(store, monkeypatch, seed):
+    # With these, the reader's worker remembers its writes, and another worker makes some.
+    store.partitions.recent.is_kept = seed >= 8
+    writers = [store.partitions] * 4 + [Partitions(store.database)]
     monkeypatch.setattr(feed, "PAGE_BYTES", 600)
     dice, stored, held, cursor = random.Random(seed), {}, {}, None
     wanted = dice.choice([None, frozenset("b"), frozenset(["a", "item"])])
@@ -43,7 +48,7 @@ def test_a_reader_with_any_page_size_ends_equal_while_the_store_changes(store, m
             names = {id_: f"{step:04}" + "x" * dice.choice([0, 0, 0, 300, 900]) for id_ in ids[3:]}
             loads.append(load_result(names, ids[:3], replace(SHAPE, type=name)))
             stored.update({(name, id_): names.get(id_) for id_ in ids})
-        store.partitions.commit(store.partitions.fences(), loads)
+        dice.choice(writers).commit(store.partitions.fences(), loads)
 
     def read():
         limit = dice.choice([1, 2, 7, 1000])
@@ -94,8 +99,38 @@ def test_waiting_readers_share_the_polls_and_the_read(store, monkeypatch):
 
 @pytest.mark.parametrize(("delay_ms", "seconds"), [(400, 0.02), (40, 0.01), (0, 0.005)])
 def test_a_short_window_shortens_the_pause_between_polls(store, monkeypatch, delay_ms, seconds):
-    query, pauses, sleep = FeedQuery(FeedCursor.at(store.changes.ends()), None, 1000), [], asyncio.sleep
-    monkeypatch.setattr(asyncio, "sleep", lambda pause: pauses.append(pause) or sleep(pause))
+    query, pauses = FeedQuery(FeedCursor.at(store.changes.ends()), None, 1000), []
     reads = FeedReads(store, StoreReads(None), lambda: BatchSettings(delay_ms=delay_ms))
+    monkeypatch.setattr(reads, "_until_written", lambda pause: pauses.append(pause) or asyncio.sleep(pause))
     asyncio.run(reads.next_page(query, 0.01))
     assert pauses[0] == seconds
+
+
+def test_a_write_of_this_worker_ends_the_pause_between_polls(store, monkeypatch):
+    monkeypatch.setattr(feed_reads, "_POLL_SECONDS", 600)
+    query, polls, ends = FeedQuery(FeedCursor.at(store.changes.ends()), None, 1000), [], store.changes.ends
+    monkeypatch.setattr(store.changes, "ends", lambda: (ends(), polls.append(1))[0])
+
+    async def story():
+        reads = FeedReads(store, StoreReads(None), lambda: BatchSettings(delay_ms=3_600_000))
+        reader = asyncio.create_task(reads.next_page(query, 600))
+        await asyncio.to_thread(eventually, lambda: polls)
+        store.partitions.commit(store.partitions.fences(), [load_result({"1": "new"})])
+        reads.wake()
+        return await asyncio.wait_for(reader, 30)
+
+    assert json.loads(bytes(asyncio.run(story()).changes))[0]["id"] == "1"
+
+
+def test_what_this_worker_has_just_written_is_served_without_the_store(store, monkeypatch):
+    store.partitions.recent.is_kept = True
+
+    def write_and_read(names, absent=()):
+        cursor = FeedCursor.at(store.changes.ends())
+        store.partitions.commit(store.partitions.fences(), [load_result(names, absent)])
+        page = read_page(store, FeedQuery(cursor, None, 1000))
+        return {one.id: (json.loads(bytes(one.document)) or {}).get("name") for one in page.changes}
+
+    write_and_read({"1": "old", "2": "old"})
+    monkeypatch.setattr(store.database, "snapshot", None)
+    assert write_and_read({"1": "new", "3": "new"}, ["2"]) == {"1": "new", "2": None, "3": "new"}

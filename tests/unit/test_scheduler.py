@@ -1,8 +1,13 @@
 """When a periodic task is due, and how its outage is reported and ends."""
 
 import asyncio
+from functools import partial
 from threading import Event
+from unittest.mock import Mock
 
+import pytest
+
+from agents.runtime import scheduler as scheduling
 from agents.runtime.health import Health
 from agents.runtime.scheduler import PeriodicTask, Scheduler
 from schemas.errors import Outage
@@ -44,3 +49,24 @@ def test_a_long_task_ends_its_outage_before_it_returns():
 
     asyncio.run(story())
     assert not health.failure.done()
+
+
+@pytest.mark.parametrize(
+    ("is_idle", "late_seconds", "begun"), [(False, 0, [2, 3, 4]), (False, 5, [4, 4, 4]), (True, 0, [4, 4, 4])]
+)
+def test_seldom_tasks_of_a_busy_worker_begin_at_different_ticks(monkeypatch, is_idle, late_seconds, begun):
+    monkeypatch.setattr(scheduling, "time", Mock(monotonic=lambda: 1000))
+    ran = set()
+    tasks = [
+        PeriodicTask(name, partial(ran.add, name), seconds) for name, seconds in zip("abcd", (2, 2, 60, 1), strict=True)
+    ]
+    for task in tasks:
+        task.began_at = 1000 - task.seconds - late_seconds
+    scheduler = Scheduler(tasks, Mock(wraps=Health(), is_idle=is_idle), lambda task: True)
+
+    async def tick():
+        await scheduler.tick()
+        await asyncio.gather(*(task.running for task in tasks if task.running))
+        return len(ran)
+
+    assert [asyncio.run(tick()) for _ in begun] == begun

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, select, update
 from db.store.exports.tables import sink_partitions
 from db.store.fences import lock_partitions
 from db.store.pending import add_outbound
+from db.store.prepared import fetch
 from schemas.errors import Conflict
 from schemas.messages import Outbound
 
@@ -21,7 +22,7 @@ _LOCK_THESE = _FENCES.where(THESE)
 
 def require_fences(connection: Connection, name: str, fences: Mapping[int, int]) -> None:
     """Locks them. Raises Conflict if one has moved."""
-    if dict(connection.execute(_LOCK_THESE, {"name": name, "numbers": list(fences)}).all()) != fences:
+    if dict(fetch(connection, _LOCK_THESE, {"name": name, "numbers": list(fences)})) != fences:
         raise Conflict(f"a partition of sink {name} was written since its fence was read")
 
 

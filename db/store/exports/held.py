@@ -16,6 +16,7 @@ from db.store.exports.progress import add_orders, read_orders
 from db.store.exports.tables import sink_orders, sink_partitions, sink_waiting, sinks
 from db.store.exports.waiting import close_letters
 from db.store.fences import lock_partitions
+from db.store.prepared import read
 from db.store.replica import move_waiting
 from db.store.tables import changes
 from schemas.errors import Conflict
@@ -120,7 +121,7 @@ class HeldSinks(Repository):
         return {name: held for name, held in self.all().items() if held.active}
 
     def get(self, name: str) -> HeldSink | None:
-        rows = self._database.read(_STATE, {"name": name})
+        rows = read(self._database, _STATE, {"name": name})
         return _decode(rows[0][0]) if rows else None
 
     def add(self, name: str, held: HeldSink) -> None:

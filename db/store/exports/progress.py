@@ -12,6 +12,7 @@ from db.store.exports.fences import OF_SINK, THESE, owe_letters, require_fences
 from db.store.exports.tables import sink_orders, sink_partitions, sink_waiting
 from db.store.exports.waiting import write_sink_waiting
 from db.store.pending import delete_serials
+from db.store.prepared import execute, read
 from schemas.exports import SinkCheckpoint, SinkOrder, SinkPartition
 
 _ORDERS_READ = 256
@@ -47,8 +48,8 @@ def read_orders(connection: Connection, serials: Iterable[int]) -> dict[int, Sin
 class SinkProgress(Repository):
     def partitions(self, name: str) -> dict[int, SinkPartition]:
         """None until the sink's target has first been reached."""
-        rows = self._database.read(_PARTITIONS, {"name": name})
-        return {number: SinkPartition(*rest) for number, *rest in rows}
+        rows = read(self._database, _PARTITIONS, {"name": name})
+        return {row[0]: SinkPartition(row[1], row[2], row[3], bool(row[4]), row[5]) for row in rows}
 
     def order(self, name: str, orders: Iterable[SinkOrder]) -> None:
         with self._database.transaction() as connection:
@@ -77,7 +78,7 @@ class SinkProgress(Repository):
         """Make `sequence` the fence of these partitions. Raises Conflict if anyone has since `fences` were read."""
         with self._database.transaction() as connection:
             require_fences(connection, name, fences)
-            connection.execute(_TAKE, {"name": name, "numbers": list(fences), "sequence": sequence})
+            execute(connection, _TAKE, {"name": name, "numbers": list(fences), "sequence": sequence})
 
     def commit(self, name: str, fences: Mapping[int, int], checkpoint: SinkCheckpoint) -> None:
         """Write all of it or nothing. Raises Conflict."""
@@ -87,7 +88,7 @@ class SinkProgress(Repository):
             values |= {f"fence{at}": one.fence, f"acknowledged{at}": one.acknowledged}
         with self._database.transaction() as connection:
             require_fences(connection, name, fences)
-            connection.execute(_advance(len(checkpoint.partitions)), values)
+            execute(connection, _advance(len(checkpoint.partitions)), values)
             delete_serials(connection, sink_orders, checkpoint.orders_done)
             write_sink_waiting(connection, name, checkpoint.waiting, checkpoint.settled)
             owe_letters(connection, checkpoint.outbound)

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from db.database import Repository
 from db.store.exports.fences import owe_letters, raise_fences
 from db.store.exports.tables import sink_waiting
+from db.store.prepared import fetch
 from db.store.waiting import Tally, matching
 from schemas.messages import Outbound
 from schemas.waiting import ExpectedChange, Key, State, Waiting
@@ -45,7 +46,7 @@ class SinkWaiting(Repository):
     def among(self, name: str, ids: Mapping[str, Collection[str]]) -> list[Waiting]:
         """Those of these objects, given by type, that wait. Most often few do, and reading all of them is quicker."""
         with self._database.connect() as connection:
-            rows = connection.execute(_FIRST_FEW, {"name": name}).all()
+            rows = fetch(connection, _FIRST_FEW, {"name": name})
             if len(rows) == _FEW:
                 conditions = _of(connection, name, ((type_name, one) for type_name in ids for one in ids[type_name]))
                 rows = [row for some in conditions for row in connection.execute(_CHANGES.where(some))]
@@ -111,5 +112,5 @@ def _from_row(row: Sequence[Any]) -> Waiting:
         round=round_,
         attempts=attempts,
         reason=reason,
-        lettered=lettered,
+        lettered=bool(lettered),
     )
