@@ -27,6 +27,8 @@ from topics.settings import KafkaSettings
 
 PEERS = Path(__file__).with_name("peers")
 TWICE, SMALL_FETCHES, BATCHER_APART = ", 2 processes", ", small fetches", "Restock, batcher apart"
+# As the peers are set to take 10,000 records at a time, in place of their defaults.
+LARGE_READS, LARGE_READ_SETTINGS = "Restock, large reads", {"read_size": 4_000, "queue_size": 40_000}
 PEER_NAMES = {
     "Faust": "faust",
     "Quix": "quix",
@@ -35,7 +37,10 @@ PEER_NAMES = {
     f"FastStream{SMALL_FETCHES}": "faststream",
 }
 # The roles of each `restock run`.
-ROLES = {"Restock": [()], f"Restock{TWICE}": [()], BATCHER_APART: [("batcher", "relay"), ("applier", "retrier")]}
+ROLES: dict[str, list[tuple[str, ...]]] = {
+    **{name + suffix: [()] for name in ("Restock", LARGE_READS) for suffix in ("", TWICE)},
+    BATCHER_APART: [("batcher", "relay"), ("applier", "retrier")],
+}
 
 
 @dataclass
@@ -127,6 +132,8 @@ class Run:
         names, members = self._cluster.names, 2 if contender.endswith(TWICE) else 1
         if contender in ROLES:
             self.outlast_freezes()
+            if contender.startswith(LARGE_READS):
+                self.replica.configure(batch=LARGE_READ_SETTINGS)
             for worker in [self.spawn_restock(*roles, processes=members) for roles in ROLES[contender]]:
                 worker.ready()
             groups = [names.batcher_group, names.group("applier", "default")]

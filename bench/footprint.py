@@ -23,6 +23,11 @@ from tests.support.waiting import eventually
 
 MANY_TYPES = 300
 _ROWS_OF_A_TYPE = 100
+# The periodic tasks that follow the source's history, catalogue and capture, and those that compare with it.
+_WATCHING = {
+    *("source history", "standby", "spot check", "type definitions", "row paths", "triggers"),
+    *("audit", "unmended drift", "mass deletes"),
+}
 # A child's own peak includes what its parent held when it forked, so `verify` reports from inside.
 _VERIFY = """
 import atexit, pathlib, sys
@@ -60,10 +65,14 @@ def _idle(run: Run, settle_seconds: int, seconds: int) -> dict[str, float]:
     run.replica.wait(600)
     time.sleep(settle_seconds)
     cpu_before, bytes_before = run.cpu_seconds(), sent.stat().st_size
+    timed = Path(f"{sent}.cpu")
+    timed_before = timed.stat().st_size
     time.sleep(seconds)
+    runs = [line.split(" ", 1) for line in timed.read_text()[timed_before:].splitlines()]
     cpu_seconds, by_task = run.cpu_seconds() - cpu_before, Counter(sent.read_text()[bytes_before:].splitlines())
     return {
         "percent_of_a_core": 100 * cpu_seconds / seconds,
+        "percent_for_watching_and_audit": 100 * sum(float(cpu) for cpu, task in runs if task in _WATCHING) / seconds,
         "statements_a_second": by_task.total() / seconds,
         "without_framing": (by_task.total() - by_task[FRAMING]) / seconds,
         "megabytes": run.peak_megabytes(),

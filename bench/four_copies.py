@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from bench import follower, rates
-from bench.contenders import PEER_NAMES, ROLES, TWICE, Run, Site, open_site
+from bench.contenders import LARGE_READS, PEER_NAMES, ROLES, TWICE, Run, Site, open_site
 from bench.databases import Sql, require_equal
 from bench.redis_copies import RedisCopy
 from bench.report import Case, Results
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", choices=PEER_NAMES, default=["FastStream"], help="the peers")
     parser.add_argument("--processes", type=int, choices=(1, 2), default=1, help="of Restock's workers")
     options = parser.parse_args()
-    ours, backlog = "Restock" + (TWICE if options.processes == 2 else ""), Backlog("JSON", options.size)
+    ours, backlog = LARGE_READS + (TWICE if options.processes == 2 else ""), Backlog("JSON", options.size)
     works = {kind: f"Four copies in {KINDS[kind]}, {options.size:,} JSON" for kind in options.copies}
     with open_site(options.against) as site, Redis() as redis:
         rates.warm_up(site, options.size)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench import rates
-from bench.contenders import BATCHER_APART, PEER_NAMES, SMALL_FETCHES, TWICE, Site, open_site
+from bench.contenders import BATCHER_APART, LARGE_READS, PEER_NAMES, ROLES, SMALL_FETCHES, TWICE, Site, open_site
 from bench.databases import Databases
 from bench.report import Case, Results
 from bench.rounds import Verdict, new_parser, run_rounds
@@ -24,7 +24,7 @@ def contenders(form: str, options: argparse.Namespace) -> list[str]:
     suffix = TWICE if options.processes == 2 else ""
     peers = [name + suffix for name in options.against if name in PEER_NAMES and form != "packed"]
     others = [name for name in options.against if name == BATCHER_APART or (name, form) == (LIMIT, "JSON")]
-    return [f"Restock{suffix}", *peers, *others]
+    return [*(name + suffix for name in options.ours), *peers, *others]
 
 
 def turn(site: Site, databases: Databases, work: str, who: str, form: str, size: int) -> dict[Case, object]:
@@ -38,8 +38,9 @@ def turn(site: Site, databases: Databases, work: str, who: str, form: str, size:
 def judge(targets: dict[str, float], results: Results) -> Iterator[Verdict]:
     for work, target in targets.items():
         if theirs := results.fastest(work, "FastStream"):
-            ours = next(who for one, who in results.runs if one == work)
-            yield Verdict(f"{work}: rate over {theirs}", results.rate(work, ours) / results.rate(work, theirs), target)
+            for ours in (who for one, who in results.runs if one == work and who in ROLES):
+                ratio = results.rate(work, ours) / results.rate(work, theirs)
+                yield Verdict(f"{work}: {ours} over {theirs}", ratio, target)
 
 
 def main() -> None:
@@ -48,6 +49,8 @@ def main() -> None:
     stores = ["sqlite", "postgres"]
     parser.add_argument("--stores", nargs="+", choices=stores, default=stores, help="the source is of the same kind")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=["JSON"], help="of the backlog")
+    ours = ["Restock", LARGE_READS]
+    parser.add_argument("--ours", nargs="+", choices=ours, default=ours, metavar="WHO", help="; ".join(ours))
     parser.add_argument(
         "--against",
         nargs="+",

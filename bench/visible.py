@@ -19,6 +19,7 @@ from bench.redis_copies import RedisCopy
 from bench.report import Case, Results
 from bench.rounds import Verdict, new_parser, positive, run_rounds
 from bench.stream import COMMITS_PER_SECOND, WARM_UP_COMMITS, commit_steadily, delays, watch
+from bench.workloads import PARTITIONS
 from restock_client import Mirror
 from tests.support.servers import Redis
 
@@ -26,6 +27,7 @@ P99_TARGETS_MS = {"store": 50, "redis": 75, "mirror": 75}
 # PostgreSQL would plan to scan a table that it last saw empty.
 _FIRST_ROWS = 10_000
 _LEAST_SHARE_WRITTEN = 0.98
+_WARM_UP_RUNS = 3
 
 
 class Writes:
@@ -56,7 +58,9 @@ def turn(
         source = site.postgres.source(writes.rows_before)
         stack.callback(site.postgres.drop, source)
         run = stack.enter_context(Run(site, getattr(site, options.store), source))
-        run.replica.configure(capture={"method": method}, batch={"delay_ms": options.delay_ms})
+        # With a worker for each partition, one apply cycle serves them all.
+        shortest = {"batch": {"delay_ms": options.delay_ms}, "apply": {"workers": PARTITIONS}}
+        run.replica.configure(capture={"method": method}, **shortest)
         copies: dict[str, Sql | RedisCopy] = {"store": run.store}
         if "redis" in options.places:
             cache = copies["redis"] = stack.enter_context(closing(RedisCopy(redis.url)))
@@ -137,6 +141,9 @@ def main() -> None:
     with open_site() as site, Redis() as redis:
         works = {method: f"{options.size:,} {options.writes} a second, {method}" for method in options.capture}
         turns = [partial(turn, site, redis, options, method, work, writes) for method, work in works.items()]
+        # The broker's code is compiled as it runs, which takes one of two cores for a while.
+        for _ in range(_WARM_UP_RUNS):
+            turns[0]()
         run_rounds(options, turns, partial(judge, options.size))
 
 
