@@ -13,7 +13,7 @@ from db.capture import Capture
 from schemas.control import HEARTBEAT_INTERVAL_MS
 
 _BEAT = HEARTBEAT_INTERVAL_MS / 1000
-# An idle worker loads nothing, so what it has yet to notice about the source can spoil nothing meanwhile.
+# Seconds. A change to the source must be noticed within 30, and these checks are most of what an idle worker costs.
 _IDLE_WATCH = 6
 
 

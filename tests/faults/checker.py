@@ -45,6 +45,7 @@ IN_STORE = (
     " FROM restock_objects o, jsonb_to_record(document) AS d (id int, version int, serial int, born int)"
     " WHERE o.type = 'item'"
 )
+DIGEST = "SELECT count(*), sum(hashtextextended(one::text, 0)) FROM ({}) one"
 
 
 def execute(url, script, parameters=None):
@@ -54,6 +55,9 @@ def execute(url, script, parameters=None):
 
 
 def different(source_url, store_url):
+    # Fetching a million rows would take the processor from the workers.
+    if execute(source_url, DIGEST.format(IN_SOURCE)) == execute(store_url, DIGEST.format(IN_STORE)):
+        return set()
     return {row[0] for row in set(execute(source_url, IN_SOURCE)) ^ set(execute(store_url, IN_STORE))}
 
 

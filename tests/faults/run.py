@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import takewhile
 
 from tests.faults import checker, shelves
 from tests.faults.chaos import DATABASE_TIMEOUT_SECONDS, KINDS, MORE, SESSION_SECONDS, Chaos
@@ -36,7 +37,7 @@ SETTINGS = {
 }
 
 
-def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture=False):
+def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture=False, minutes=None):
     """The summary. Settings and the workers' logs stay in `folder`."""
     began = time.monotonic()
     with ExitStack() as stack:
@@ -54,6 +55,9 @@ def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture
         def has_reached(share, running):
             return running.done() or (chaos.counts.total() + 1 >= faults * share and writer.changes >= changes * share)
 
+        def has_time(_stage):
+            return minutes is None or time.monotonic() < began + 60 * minutes
+
         def lose_changes(stage):
             if log_capture and stage % 2:
                 say("drop the slot")
@@ -68,7 +72,7 @@ def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture
 
         with watching(system, fleet) as watches, following(fleet, system.replicas, servers["redis"], writer) as copies:
             judge = Judge(system, fleet, copies, say)
-            for stage in range(1, stages + 1):
+            for stage in takewhile(has_time, range(1, stages + 1)):
                 with writing() as running:
                     chaos.run(GAP_SECONDS, partial(has_reached, stage / stages, running))
                 say(f"{writer.changes} changes are written; waiting for the replicas")
