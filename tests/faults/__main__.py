@@ -31,6 +31,7 @@ def main():
     parser.add_argument("--changes", type=positive, default=1_000_000, help="at least so many changes (1000000)")
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults and the transactions (1)")
     parser.add_argument("--log-capture", action="store_true", help="announce nothing, and read the source's log")
+    parser.add_argument("--stages", type=positive, help="each ends in a rest and a loss (one for every 25 faults)")
     parser.add_argument("--minutes", type=positive, help="begin no further stage after so long")
     parser.add_argument("--keep", action="store_true", help="keep the workers' logs even if the run passes")
     options = parser.parse_args()
@@ -43,7 +44,14 @@ def main():
     say(f"The workers' logs are in {folder}")
     try:
         summary = fault_run(
-            folder, options.faults, options.changes, options.seed, say, options.log_capture, options.minutes
+            folder,
+            options.faults,
+            options.changes,
+            options.seed,
+            say,
+            options.log_capture,
+            options.stages,
+            options.minutes,
         )
     except NotInstalled as missing:
         parser.error(str(missing))

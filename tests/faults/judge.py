@@ -80,7 +80,11 @@ class Judge:
         true, held = shelves.in_source(source), {one.name: shelves.in_store(one.store.url) for one in replicas}
         return [
             *(f"{one.name} item {id_}" for one in replicas for id_ in checker.different(source, one.store.url)),
-            *(f"{name} shelf {id_}" for name in held for id_ in checker.unequal(true, held[name])),
+            *(
+                f"{name} shelf {id_} is {held[name].get(id_)}, not {true.get(id_)}"
+                for name in held
+                for id_ in checker.unequal(true, held[name])
+            ),
         ]
 
     def _compare_copies(self):

@@ -37,7 +37,7 @@ SETTINGS = {
 }
 
 
-def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture=False, minutes=None):
+def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture=False, stages=None, minutes=None):
     """The summary. Settings and the workers' logs stay in `folder`."""
     began = time.monotonic()
     with ExitStack() as stack:
@@ -50,7 +50,7 @@ def fault_run(folder, faults, changes, seed, say=lambda _line: None, log_capture
         chaos = stack.enter_context(closing(Chaos(fleet, cluster, servers, seed, say)))
         writer = Writer(system, PARTITIONS, seed, announces=not log_capture)
         writing = partial(writer.writing, changes / (faults * GAP_SECONDS))
-        stages = math.ceil(faults / FAULTS_A_STAGE)
+        stages = stages or math.ceil(faults / FAULTS_A_STAGE)
 
         def has_reached(share, running):
             return running.done() or (chaos.counts.total() + 1 >= faults * share and writer.changes >= changes * share)

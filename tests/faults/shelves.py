@@ -57,7 +57,10 @@ def in_store(store_url):
 
 
 def change_rows(connection, chance, serial):
-    """One change at some level. Returns the cache messages that name its rows."""
+    """One change at some level. Returns the messages for its rows: those that may precede the commit, and the rest.
+
+    Nothing tells that an update is early if it changes no joining column, or a delete if it is sent as a refresh.
+    """
     shelf, box, maker = chance.randrange(SHELVES), chance.randrange(BOXES), chance.randrange(MAKERS)
     country = 0 if chance.random() < WIDE_SHARE else chance.randrange(1, COUNTRIES)
     table, row_id, values = chance.choice(
@@ -77,8 +80,13 @@ def change_rows(connection, chance, serial):
     connection.execute(f"UPDATE {table} SET {column} = %s WHERE id = %s", [value, row_id])
 
     link = {"shelf_id": shelf, "tag_id": chance.choice([shelf % TAGS, chance.randrange(TAGS)])}
-    if not connection.execute(
-        "DELETE FROM shelf_tag WHERE shelf_id = %(shelf_id)s AND tag_id = %(tag_id)s", link
-    ).rowcount:
+    unlink = "DELETE FROM shelf_tag WHERE shelf_id = %(shelf_id)s AND tag_id = %(tag_id)s"
+    if not (is_unlinked := connection.execute(unlink, link).rowcount):
         connection.execute("INSERT INTO shelf_tag VALUES (%(shelf_id)s, %(tag_id)s)", link)
-    return [{"table": table, "row": before | values, "before": before}, {"table": "shelf_tag", "row": link}]
+    updated = {"table": table, "row": before | values, "before": before}
+    linked = {
+        "table": "shelf_tag",
+        "row": link,
+        "op": "delete" if is_unlinked else chance.choice(["create", "refresh"]),
+    }
+    return ([linked], [updated]) if column == "serial" else ([updated, linked], [])

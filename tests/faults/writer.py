@@ -113,7 +113,7 @@ class Writer:
         done = [
             (op, connection.execute(STATEMENTS[op], {"ids": ids, "serial": serial}).fetchall()) for op, ids in steps
         ]
-        rows = shelves.change_rows(connection, self._random, serial)
+        rows, late_rows = shelves.change_rows(connection, self._random, serial)
         self.deleted.update(id_ for op, changed in done if op == "delete" for id_, _ in changed)
         witness = Witness(serial, [id_ for _, changed in done[:2] for id_, _ in changed[:5]])
         if way.startswith("early"):
@@ -125,11 +125,13 @@ class Writer:
                 self.undone.update(str(id_) for _, changed in done for id_, _ in changed)
             connection.rollback()
             return
-        if not way.startswith("early"):
-            self._announce(done, rows, witness, committed=way == "committed")
+        if way.startswith("early"):
+            self._announce([], late_rows, witness, committed=False)
+        else:
+            self._announce(done, rows + late_rows, witness, committed=way == "committed")
         witness.note_time()
         self._witnesses.append(witness)
-        self.changes += sum(len(changed) for _, changed in done) + len(rows)
+        self.changes += sum(len(changed) for _, changed in done) + len(rows + late_rows)
 
     def _steps(self, serial):
         fresh = range((serial + LIFE) * NEW_KEYS, (serial + LIFE + 1) * NEW_KEYS)
