@@ -24,7 +24,8 @@ from schemas.errors import Outage
 from schemas.fan_outs import FanOut, in_parts
 from schemas.messages import MORE_OF_THE_SAME, REWOUND, BatchMessage, Group, Record
 from schemas.single_object import BATCH_MESSAGE
-from topics.gaps import GapFinder
+from topics.consumer import Partition
+from topics.gaps import GapFinder, Start
 from topics.placement import partitions_of
 from topics.producer import OnConfirmed, Outgoing, RecordProducer
 
@@ -147,15 +148,18 @@ class Batcher:
         topic_id = context.layout[topic].id
         start = await asyncio.to_thread(self.gaps.batcher_start, topic, topic_id, number, read.last_read.get(topic_id))
         if start.gap is not None:
-            log.warning("Cache messages were lost; every replica repairs itself from the source", gap=start.gap)
-            name, now, partitions = _new_id(), self.clock.now_ms(), context.batch_topic.partitions
-            origin, markers = (topic, topic_id, number, REWOUND if start.rewound else -1), []
-            # One partition orders the repair, but each has its own note of the offsets that it has seen.
-            for to in range(partitions if start.rewound else 1):
-                marker = BatchMessage(name, now, partitions, *origin, gap=None if to else start.gap)
-                markers.append(Outgoing(context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
-            await self.producer.confirmed(markers, self.on_sent)
+            await self.producer.confirmed(self.gap_markers(read.partition, topic_id, start), self.on_sent)
         return Outcome(read, seek=start.offset, topic_id=topic_id, mark=start.mark, acknowledge=start.offset)
+
+    def gap_markers(self, partition: Partition, topic_id: str, start: Start) -> list[Outgoing]:
+        log.warning("Cache messages were lost; every replica repairs itself from the source", gap=start.gap)
+        name, now, partitions = _new_id(), self.clock.now_ms(), self.context.batch_topic.partitions
+        origin, markers = (partition.topic, topic_id, partition.number, REWOUND if start.rewound else -1), []
+        # One partition orders the repair, but each has its own note of the offsets that it has seen.
+        for to in range(partitions if start.rewound else 1):
+            marker = BatchMessage(name, now, partitions, *origin, gap=None if to else start.gap)
+            markers.append(Outgoing(self.context.names.batches, None, BATCH_MESSAGE.encode(marker), to))
+        return markers
 
 
 def _new_id() -> str:

@@ -26,6 +26,7 @@ from agents.monitors.catch_up import CatchUpMonitor
 from agents.monitors.dead_letters import DeadLetterMonitor
 from agents.monitors.definitions import DefinitionMonitor
 from agents.monitors.figures import Sampler
+from agents.monitors.former_partitions import FormerPartitionMonitor
 from agents.monitors.heartbeat import HeartbeatSender
 from agents.monitors.identity import IdentityMonitor
 from agents.monitors.log_capture import LogCaptureMonitor
@@ -40,6 +41,7 @@ from agents.reconcile.audit import Audit
 from agents.reconcile.capture_gaps import CaptureGaps
 from agents.reconcile.capture_queue import CaptureQueue
 from agents.reconcile.freshness import Freshness
+from agents.reconcile.gaps import repair_gap
 from agents.reconcile.guard import MassDeleteMonitor
 from agents.reconcile.log_queue import capture_queue
 from agents.reconcile.runner import ScanRunner
@@ -74,7 +76,7 @@ from topics.cluster import Cluster
 from topics.consumer import GroupConsumer, Partition
 from topics.control import Control, control_record
 from topics.embedded import EmbeddedBroker
-from topics.gaps import GapFinder
+from topics.gaps import GapFinder, Start
 from topics.producer import RecordProducer
 
 log = structlog.get_logger()
@@ -181,7 +183,7 @@ class Parts:
             decoder = RecordDecoder(cache_decoder(settings, lambda: self.paths), names, paths)
             self.heartbeat.contributors.append(decoder.contribute)
             self.sent = SentBatchMonitor(context, cluster, producer)
-            batcher = Batcher(
+            self.batcher = batcher = Batcher(
                 context,
                 decoder,
                 GapFinder(cluster),
@@ -289,6 +291,17 @@ class Parts:
                     f"types.{name} shows rows of other tables, so a batcher needs the source: {mistake}"
                 ) from None
             return None
+
+    def former_partitions(self, role: str) -> FormerPartitionMonitor:
+        def tell_replicas(partition: Partition, topic_id: str, start: Start) -> None:
+            self.producer.send(self.batcher.gap_markers(partition, topic_id, start), self.sent.note).result()
+
+        def repair_replica(_partition: Partition, _topic_id: str, start: Start) -> None:
+
+            repair_gap(self.store, self.context.settings.retry_policy, str(start.gap))
+
+        repair = tell_replicas if role == "batcher" else repair_replica
+        return FormerPartitionMonitor(self.context, GapFinder(self.cluster), self.dispatchers[role], repair)
 
     def find_work(self) -> None:
         self.dispatchers["applier"].wake_at(self.applier.find_work())

@@ -32,6 +32,9 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
     ]
     if "batcher" in context.roles:
         tasks += [task("sent batches", parts.sent.check, 1, needs_start=False, idle_seconds=3)]
+    for role in {"batcher", "applier"}.intersection(context.roles):
+        former = parts.former_partitions(role)
+        tasks += [task(f"former partitions of the {role}", former.check, 3, former.dispatcher.former_marks)]
     if parts.resolver is not None:
         announce = partial(parts.resolver.announce_missed, parts.producer)
         tasks += [task("missed rows", announce, 1, parts.paths.has_missed, needs_start=False)]

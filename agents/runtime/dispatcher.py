@@ -167,6 +167,20 @@ class Dispatcher(Generic[S]):
             self._loop.call_soon_threadsafe(hurry)
         return is_ours
 
+    def former_marks(self) -> dict[Partition, dict[str, Mark]]:
+        """The last records read in partitions that are no longer ours, by the topic's id. From any thread."""
+        return {partition: marks for partition, marks in self._last_read.copy().items() if partition not in self.queues}
+
+    def forget_marks(self, checked: Mapping[Partition, dict[str, Mark]]) -> None:
+        """From any thread. One that has been replaced since stays."""
+
+        def forget() -> None:
+            for partition, marks in checked.items():
+                if self._last_read.get(partition) is marks:
+                    del self._last_read[partition]
+
+        self._loop.call_soon_threadsafe(forget)
+
     def wake_all(self) -> None:
         for queue in self.queues.values():
             self._wake(queue)

@@ -190,7 +190,9 @@ async def running(folder, partitions=3, **sections):
             await work("applier", 100)
             clock.advance(100)
             parts = {"sql": sql, "source": source, "store": store, "clock": clock, "broker": broker, "health": health}
-            yield SimpleNamespace(**parts, names=names, dispatchers=dispatchers, work=work, outcomes=outcomes)
+            yield SimpleNamespace(
+                **parts, context=context, names=names, dispatchers=dispatchers, work=work, outcomes=outcomes
+            )
         finally:
             await app.stop()
             source.close()
