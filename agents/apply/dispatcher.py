@@ -33,7 +33,7 @@ class CycleDispatcher(Dispatcher[S]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # For each read in flight: when its cycle began, and if that is shared, the timer that takes it back.
+        # For each read in flight: from when its cycle is slow, and if that is shared, the timer that takes it back.
         self._cycles: dict[Read[S], tuple[int, asyncio.Handle | None]] = {}
         # By the first read of each cycle in flight.
         self._began: dict[Read[S], int] = {}
@@ -61,8 +61,9 @@ class CycleDispatcher(Dispatcher[S]):
         # Those that are left over have waited already.
         self._ready_since = now - GATHER_MS if len(chosen) < len(ready) else 0
         reads = [self._take(queue) for queue in chosen if self.flow.unacked.room]
-        timer = self.clock.call_at(now + SLOW_MS, partial(self._take_back, reads)) if len(reads) > 1 else None
-        self._cycles.update(dict.fromkeys(reads, (now, timer)))
+        slow_at = now + slow_after_ms(sum(self._in_flight[read][1] for read in reads))
+        timer = self.clock.call_at(slow_at, partial(self._take_back, reads)) if len(reads) > 1 else None
+        self._cycles.update(dict.fromkeys(reads, (slow_at, timer)))
         self._began.update(dict.fromkeys(reads[:1], now))
         if now >= chosen[0].alone_until:
             self._latest, self._latest_at = reads, now
@@ -74,11 +75,9 @@ class CycleDispatcher(Dispatcher[S]):
         return began[-CYCLES_FOR_ONE_WRITER] + SLOW_MS if len(began) >= CYCLES_FOR_ONE_WRITER else None
 
     def _act_on(self, outcome: Outcome[S]) -> None:
-        (began, timer), now = self._cycles.pop(outcome.read), self.clock.now_ms()
+        (slow_at, timer), now = self._cycles.pop(outcome.read), self.clock.now_ms()
         self._began.pop(outcome.read, None)
-        queue, size = self._in_flight[outcome.read]
-        # A backlog's cycles are large, and none of their objects need be slow.
-        slow = now - began >= SLOW_MS * (1 if timer else 1 + 3 * min(size, FULL_BYTES) / FULL_BYTES)
+        queue, slow = self._in_flight[outcome.read][0], now >= slow_at
         if outcome.error is not None or slow:
             queue.alone_until = max(queue.alone_until, now + (SLOW_ALONE_MS if slow and timer is None else ALONE_MS))
         if timer is not None:
@@ -90,6 +89,11 @@ class CycleDispatcher(Dispatcher[S]):
     def _take_back(self, reads: list[Read[S]]) -> None:
         for read in reads:
             self._act_on(Outcome(read, run_at=0))
+
+
+def slow_after_ms(batch_bytes: int) -> int:
+    """A backlog's cycles are large. One that was taken back for that alone would read the source twice."""
+    return SLOW_MS * (1 + min(3, 4 * batch_bytes // FULL_BYTES))
 
 
 def next_cycle(ready: list[PartitionQueue[S]], most: int, now: int, not_before: int) -> list[PartitionQueue[S]]:

@@ -198,6 +198,21 @@ async def test_a_store_with_one_writer_gets_few_cycles_at_once_unless_they_are_s
 
 
 @story
+async def test_a_large_cycle_is_not_taken_back_as_soon_as_a_small_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("agents.apply.dispatcher.FULL_BYTES", 150)
+    async with running(tmp_path) as worker:
+        applier = worker.dispatchers["applier"]
+        with holding(worker.source, id_in(1)) as held:
+            change(worker, range(3))
+            worker.broker.deliver(applier)
+            await until(lambda: held)
+            worker.clock.advance(3 * SLOW_MS)
+            assert not any(queue.alone_until for queue in applier.queues.values())
+            worker.clock.advance(SLOW_MS)
+            await until(lambda: offsets(worker, worker.names.batches) == [1, 0, 1])
+
+
+@story
 async def test_a_slow_partition_drops_out_and_later_shares_cycles_again(tmp_path):
     async with running(tmp_path) as worker:
         applier = worker.dispatchers["applier"]
