@@ -49,4 +49,6 @@ def test_a_replica_has_not_caught_up_while_a_type_cannot_be_read(system):
     assert worker.http(CAUGHT_UP)[0] == 503
     system.source("ALTER TABLE away RENAME TO item")
     replica.until(lambda: worker.http(CAUGHT_UP)[0] == 200)
-    assert worker.http("/objects/item/1")[0] == 404
+    assert not replica.store("SELECT id FROM restock_objects WHERE id = '1'")
+    # If the first worker stopped before it noted the fill's end, the comparison for the rename counts as a fill: 503.
+    replica.until(lambda: worker.http("/objects/item/1")[0] == 404)
