@@ -297,7 +297,6 @@ class Parts:
             self.producer.send(self.batcher.gap_markers(partition, topic_id, start), self.sent.note).result()
 
         def repair_replica(_partition: Partition, _topic_id: str, start: Start) -> None:
-
             repair_gap(self.store, self.context.settings.retry_policy, str(start.gap))
 
         repair = tell_replicas if role == "batcher" else repair_replica

@@ -35,9 +35,6 @@ def periodic_tasks(parts: Parts) -> list[PeriodicTask]:
     for role in {"batcher", "applier"}.intersection(context.roles):
         former = parts.former_partitions(role)
         tasks += [task(f"former partitions of the {role}", former.check, 3, former.dispatcher.former_marks)]
-    if parts.resolver is not None:
-        announce = partial(parts.resolver.announce_missed, parts.producer)
-        tasks += [task("missed rows", announce, 1, parts.paths.has_missed, needs_start=False)]
     if parts.resolver is not None or "applier" in context.roles:
         tasks += [task("row paths", parts.paths.refresh, 1, parts.paths.is_due, needs_start=False)]
     if parts.embedded is not None:

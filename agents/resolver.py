@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from agents.resolve.objects import rows_of_objects
 from agents.resolve.routes import RowRoutes, narrowed, paths_taken, storable
 from agents.resolve.shown import RowLookout, Sighting, Taken, cascading_part
+from agents.resolve.unknown_paths import for_any_type
 from agents.resolve.window import Resolved, ResolveRequest, Unresolved
 from agents.rules.repeats import repeat_delays_ms
 from agents.runtime.context import Context
@@ -27,9 +28,7 @@ from schemas.errors import BadData, Outage, TypeOutage
 from schemas.fan_outs import Comparison, FanOut, PathValues, Values
 from schemas.messages import Group
 from schemas.objects import is_storable
-from schemas.rows import ChangedRows, RowValues
-from topics.announcer import pack_rows
-from topics.producer import RecordProducer
+from schemas.rows import ChangedRows
 
 log = structlog.get_logger()
 
@@ -41,7 +40,6 @@ _STATEMENT_MS = 300
 # A path that was slow or failed, or a source that was down, holds up no further window for this long.
 _AVOID_SECONDS = 10.0
 _WARN_EVERY_SECONDS = 60.0
-_ANY_ROW: RowValues = {"key": None}
 
 
 @dataclass
@@ -76,6 +74,8 @@ class Resolver:
         source, policy = self.paths.source, self.context.settings.retry_policy
         routes, orders = RowRoutes(source.database.dialect == "sqlite"), list[FanOut]()
         # 1. Find the paths that each change takes.
+        if self.paths.is_provisional():
+            orders += for_any_type(work, self.context.settings.types)
         changes = [*work.rows, *rows_of_objects(work.objects, self.paths, self.context.settings.types)]
         taken, may_lag = list(self._taken(changes, routes)), self.may_lag()
         unshown: dict[tuple[str, str], list[ChangedRows]] = defaultdict(list)
@@ -114,12 +114,6 @@ class Resolver:
         self.counts.objects += sum(len(group.ids) for group in groups)
         self.counts.fan_outs += sum(order.comparison is None for order in orders)
         return Resolved([group for group in groups if group.ids], orders)
-
-    def announce_missed(self, producer: RecordProducer) -> None:
-        """Only the catalogue says what a view or a query reads. Such a table may have changed before it was known."""
-        with self.paths.missed() as paths:
-            changes = [ChangedRows(one.table[1], one.table[0], [_ANY_ROW], for_type=one.type) for one in paths]
-            producer.send(pack_rows(changes, self.context.names.cache_messages, 1)).result()
 
     def _taken(self, changes: Iterable[ChangedRows], routes: RowRoutes) -> Iterator[Taken]:
         has_cascades = self.paths.source.database.dialect == "postgresql"

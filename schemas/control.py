@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from schemas.fan_outs import ANY_TYPE
+
 HEARTBEAT_INTERVAL_MS = 2_000
 # A worker that has been silent this long counts as gone.
 SILENCE_MS = 8_000
@@ -115,6 +117,8 @@ class FanOutFigures(Struct):
     def __str__(self) -> str:
         if self.state == "waiting":
             return f"a changed row of {self.table} is waiting (its transaction is open, or was rolled back)"
+        if self.type == ANY_TYPE:
+            return f"changed rows of {self.table} wait for the source to show which types read that table"
         return f"changed rows of {self.table} are being followed to {self.type} ({self.objects:,} objects so far)"
 
 

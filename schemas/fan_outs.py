@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 Values = tuple[str | None, ...]
 
+ANY_TYPE = "*"
+"""In place of a fan-out's type, where the batcher could not know which types read the table."""
+
 FanOutState = Literal["running", "waiting", "parked", "repeat"]
 """It has objects to refresh; it waits for rows to show, or only watches for them; it is a precaution."""
 

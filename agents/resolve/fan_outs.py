@@ -5,7 +5,7 @@ last is nearly done, and is written together with the place to go on from.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import structlog
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from agents.resolve.routes import RowRoutes, paths_taken
 from agents.resolve.shown import RowLookout, Taken, cascading_part
+from agents.resolve.unknown_paths import comparisons_for
 from agents.rules.repeats import as_scans
 from agents.runtime.context import Context
 from agents.runtime.health import Health
@@ -21,7 +22,7 @@ from db.routing.upward import UpwardReader
 from db.store import Store
 from schemas.clock import now_ms
 from schemas.errors import BadData, TypeOutage
-from schemas.fan_outs import Comparison, PathValues, StoredFanOut
+from schemas.fan_outs import ANY_TYPE, Comparison, PathValues, StoredFanOut
 from schemas.objects import is_storable
 from schemas.waiting import Scan
 from topics.placement import refreshes_of
@@ -55,7 +56,9 @@ class FanOutRunner:
                 return
             held, stepped = self.store.partitions.fingerprints(), False
             for one in soon:
-                if one.order.type not in held:
+                if one.order.type == ANY_TYPE:
+                    stepped |= self._compare_readers(one, held)
+                elif one.order.type not in held:
                     self.store.fan_outs.finish(one)
                 elif one.due_at <= now_ms() and self.is_ours():
                     stepped |= self._step(one, identity.partitions)
@@ -87,6 +90,14 @@ class FanOutRunner:
         self.store.fan_outs.save(stored, new, refreshes, scans)
         if refreshes:
             self.wake_applier()
+        return True
+
+    def _compare_readers(self, stored: StoredFanOut, held: Collection[str]) -> bool:
+        comparisons = comparisons_for(stored.order, self.paths)
+        if not self.store.fan_outs.absorb_equal(stored, now_ms()):
+            return False
+        scans = [scan for name, one in comparisons.items() if name in held for scan in self._scans(name, one)]
+        self.store.fan_outs.finish(stored, scans)
         return True
 
     def _page(self, stored: StoredFanOut) -> tuple[StoredFanOut, list[str], list[Scan]]:

@@ -11,7 +11,7 @@ from agents.rules.repeats import as_scans, as_stored
 from agents.rules.retry import RetryPolicy, after_load, arrive, repair, rescans, resync, with_visibility
 from agents.rules.settle import LoadSummary, are_all_present, is_shown
 from schemas.commits import Commit, Visibility
-from schemas.fan_outs import FanOut, StoredFanOut
+from schemas.fan_outs import ANY_TYPE, FanOut, StoredFanOut
 from schemas.messages import RESYNC_ID, REWOUND, BatchMessage, Commits, Group, Origin
 from schemas.waiting import Checkpoint, ExpectedChange, Key, Refresh, Scan, Waiting
 
@@ -109,7 +109,7 @@ class Plan:
         seen_through = self._seen.get(origin, -1)
         self._seen[origin] = -1 if batch.origin_through == REWOUND else max(seen_through, batch.origin_through)
         self.batches.append(batch)
-        if batch.fan_out and batch.fan_out.type in self._policy.delays_ms:
+        if batch.fan_out and (batch.fan_out.type == ANY_TYPE or batch.fan_out.type in self._policy.delays_ms):
             self._add_fan_out(batch.fan_out)
         for group in batch.groups:
             delay_ms = self._policy.delays_ms.get(group.type)

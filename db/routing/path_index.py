@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from threading import Lock
 
@@ -20,8 +19,6 @@ _OLD_SECONDS = 15.0
 _OLD_IF_INCOMPLETE_SECONDS = 2.0
 # Reading the catalogue may take only this share of the time.
 _READING_SHARE = 0.05
-# A message may name any table.
-_MOST_TABLES = 10_000
 
 
 @dataclass
@@ -50,16 +47,13 @@ class PathIndex:
         self._is_in_use = self._has_failed = False
         # Why the catalogue has never been read.
         self.outage: Outage | None = None
-        # The tables that were asked about meanwhile, in lower case.
-        self._asked_in_outage: set[str] = set()
 
     def may_lead_on(self, type_name: str) -> bool:
         """Whether anything may embed or read the type's table. Never blocks."""
         self._is_in_use, settings = True, self._types.get(type_name)
-        if self.outage is not None and settings is not None and settings.table:
-            self._asked_in_outage.add(settings.table.lower())
         return (
             self._index is None
+            or self._index.is_provisional
             or self._is_outdated()
             or settings is None
             or (settings.table or "").lower() in self._index.by_table
@@ -67,8 +61,6 @@ class PathIndex:
 
     def of_table(self, schema: str | None, table: str, with_objects: bool = True) -> list[RowPath]:
         index, name = self._current(), table.lower()
-        if index.is_provisional and len(self._asked_in_outage) < _MOST_TABLES:
-            self._asked_in_outage.add(name)
         paths = list(index.by_table.get(name, ()))
         for type_name in self._own_tables.get(name, ()) if with_objects else ():
             paths += self.own_path(type_name)
@@ -113,28 +105,22 @@ class PathIndex:
         if self.outage is not None:
             raise self.outage.with_traceback(None)
 
-    def has_missed(self) -> bool:
-        """Never blocks."""
-        return self.outage is None and bool(self._asked_in_outage)
+    def is_provisional(self) -> bool:
+        """Whether the paths are known only from the settings. Once false, it stays so."""
+        return self._current().is_provisional
 
-    @contextmanager
-    def missed(self) -> Iterator[list[RowPath]]:
-        """The paths that changes would have taken had the catalogue been known: those that no setting names.
-
-        They are forgotten once the block has ended well.
-        """
-        tables, by_table = set(self._asked_in_outage), self._current().by_table
-        paths = (path for table in tables for path in by_table.get(table, ()))
-        yield [
+    def only_in_catalogue(self, schema: str | None, table: str) -> list[RowPath]:
+        """The table's paths that no setting names: to a view or a query that reads it, and along cascades."""
+        return [
             path
-            for path in paths
-            if path.kind == "compare" and path.table not in further_tables(self._types[path.type])
+            for path in self.of_table(schema, table, with_objects=False)
+            if path.kind == "cascade"
+            or (path.kind == "compare" and path.table not in further_tables(self._types[path.type]))
         ]
-        self._asked_in_outage -= tables
 
     def is_due(self) -> bool:
         """Only while it is used, so that an idle worker asks nothing."""
-        if self._index is None or not (self._is_in_use or self._asked_in_outage):
+        if self._index is None or not self._is_in_use:
             return False
         old = _OLD_SECONDS if self._index.is_complete else _OLD_IF_INCOMPLETE_SECONDS
         return time.monotonic() > self._read_at + max(old, self._took / _READING_SHARE)

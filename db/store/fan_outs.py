@@ -11,7 +11,7 @@ from db.database import Repository
 from db.store.pending import add_refreshes, add_scans
 from db.store.tables import fan_outs, refreshes
 from schemas.control import FanOutFigures
-from schemas.fan_outs import FanOut, FanOutState, StoredFanOut
+from schemas.fan_outs import ANY_TYPE, FanOut, FanOutState, StoredFanOut
 from schemas.waiting import Refresh, Scan
 
 _DUE_AT_ONCE = 50
@@ -55,8 +55,10 @@ class FanOuts(Repository):
             is_as_read = (fan_outs.c.seq == old.seq) & (fan_outs.c.due_at == old.due_at)
             return bool(connection.execute(update(fan_outs).where(is_as_read).values(progress)).rowcount)
 
-    def finish(self, stored: StoredFanOut) -> None:
-        self._database.write(delete(fan_outs).where(fan_outs.c.seq == stored.seq))
+    def finish(self, stored: StoredFanOut, scan: Sequence[Scan] = ()) -> None:
+        with self._database.transaction() as connection:
+            add_scans(connection, scan)
+            connection.execute(delete(fan_outs).where(fan_outs.c.seq == stored.seq))
 
     def absorb_equal(self, stored: StoredFanOut, now: int) -> bool:
         """Before its first page: it takes over equal orders that are due. False if an earlier one must end first."""
@@ -82,7 +84,7 @@ class FanOuts(Repository):
         return serial
 
     def first_of(self, types: Collection[str], states: Collection[FanOutState], through: int) -> FanOutFigures | None:
-        wanted = fan_outs.c.type.in_(types), fan_outs.c.state.in_(states), fan_outs.c.seq <= through
+        wanted = fan_outs.c.type.in_([*types, ANY_TYPE]), fan_outs.c.state.in_(states), fan_outs.c.seq <= through
         return next(iter(self._figures(*wanted, most=1)), None)
 
     def figures(self) -> tuple[list[FanOutFigures], int]:

@@ -7,6 +7,7 @@ from pipeline.operations.explain.explanation import AGREEING, Explanation, SinkC
 from pipeline.process.terminal import moment
 from schemas.clock import now_ms
 from schemas.exports import HeldSink
+from schemas.fan_outs import ANY_TYPE
 from schemas.waiting import Waiting
 from topics.bookmark import RENEW_MS
 from topics.placement import partition_of
@@ -45,7 +46,7 @@ def why_behind(connections: Connections, found: Explanation, upstream: list[str]
     notes += [
         f"A change to {one.table} is still being followed to the objects that show it, and it may be among them."
         for one in connections.store.fan_outs.figures()[0]
-        if one.type == found.type
+        if one.type in (found.type, ANY_TYPE)
     ]
     if connections.store.pending.refresh_serials():
         notes.append("Objects are being repaired, and it may be among them.")

@@ -258,27 +258,41 @@ def test_a_row_that_is_gone_is_followed_at_once_after_such_an_outage(tmp_path, i
     assert replica.objects("track")["1"]["playlists"] == []
 
 
-def test_a_view_is_compared_once_a_batcher_learns_that_it_reads_a_changed_table(tmp_path, in_process):
+@pytest.mark.parametrize("message", [{"type": "artist", "id": 1}, {"table": "artist", "row": {"id": 1}}])
+def test_a_view_is_compared_although_its_batcher_never_reaches_the_source(tmp_path, in_process, message):
     source = add_music(Sql(f"sqlite:///{tmp_path}/source.db"))
     source("CREATE VIEW loud AS SELECT id, upper(name) AS name FROM artist")
-    types = {"loud": {"table": "loud", "key": "id"}, "artist": {"table": "artist"}, "track": TRACK}
-    replica, sent = in_process(source, types), []
-
-    def send(records):
-        sent.extend(json.loads(one.value) for one in records)
-        return Mock()
-
+    types = {"loud": {"table": "loud", "key": "id"}, "artist": {"table": "artist", "key": "id"}, "track": TRACK}
+    replica = in_process(source, types)
     with batcher_started_in_an_outage(replica, tmp_path) as end_outage:
-        replica.batch({"type": "artist", "id": 1}, {"table": "album", "row": {"id": 1}})
-        paths = replica.resolver.paths
-        assert not paths.has_missed()
+        for _ in range(3):
+            replica.batch(message, {"table": "album", "row": {"id": 1}})
         end_outage()
-        paths.refresh()
-        assert paths.has_missed()
-        replica.resolver.announce_missed(Mock(send=send))
-        assert not paths.has_missed()
-        replica.send(*sent)
+    replica.apply_batches()
+    barrier = Barrier(Mock(), replica.store, None).fanned_out(["loud"])
+    assert "wait for the source to show which types read that table" in next(barrier)
+    replica.run_fan_outs()
+    assert list(barrier) == []
     assert replica.compared() == {"loud"}
+
+
+@pytest.mark.parametrize(("op", "compared"), [("delete", {"post"}), ("refresh", {"post"}), ("update", set())])
+def test_a_cascade_is_made_up_for_although_its_batcher_never_reaches_the_source(tmp_path, in_process, op, compared):
+    source = Sql(f"sqlite:///{tmp_path}/source.db")
+    source("CREATE TABLE author (id integer PRIMARY KEY)")
+    source("CREATE TABLE post (id integer PRIMARY KEY)")
+    source(
+        "CREATE TABLE comment (id integer PRIMARY KEY, post_id integer REFERENCES post (id),"
+        " author_id integer REFERENCES author (id) ON DELETE CASCADE)"
+    )
+    post = {"table": "post", "key": "id", "embed": {"comments": {"table": "comment"}}}
+    replica = in_process(source, {"author": {"table": "author", "key": "id"}, "post": post})
+    with batcher_started_in_an_outage(replica, tmp_path) as end_outage:
+        replica.batch({"type": "author", "id": 1, "op": op, "committed": True})
+        end_outage()
+    replica.apply_batches()
+    replica.run_fan_outs()
+    assert replica.compared() == compared
 
 
 def test_a_view_is_compared_when_an_object_of_its_table_changes(music, in_process):

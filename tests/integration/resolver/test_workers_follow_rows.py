@@ -183,3 +183,20 @@ def test_events_that_a_batcher_without_the_source_leads_to_no_query_are_named_an
     replica.start("batcher")
     replica.wait()
     assert replica.objects("loud")["1"]["name"] == "RENAMED"
+
+
+def test_a_query_follows_its_table_through_a_batcher_that_cannot_reach_the_source(system, tmp_path):
+    system.add_items([1])
+    types = ITEM_TYPES | {"loud": {"query": "SELECT id, upper(name) AS name FROM item", "key": "id"}}
+    replica, cut_off = system.replica(types=types, **QUIET), system.replica("cut-off", types=types)
+    cut_off.configure(source={"url": f"sqlite:///{tmp_path}/elsewhere/source.db"})
+    cut_off.spawn("batcher")
+    replica.start("applier")
+    replica.cancel_second_scan()
+    replica.wait()
+
+    system.source("UPDATE item SET name = 'renamed'")
+    system.produce((b"item:1", b'{"type": "item", "id": 1, "committed": true}'))
+    replica.wait()
+
+    assert replica.objects("loud")["1"]["name"] == "RENAMED"
