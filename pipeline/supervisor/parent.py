@@ -31,6 +31,8 @@ _STOP_SECONDS = 9.0
 _PING_SECONDS = 5.0
 # Counted, and not timed, so that suspending the whole machine kills nobody.
 _PINGS_MISSED = 12
+# Its imports can take long on a crowded machine.
+_PINGS_MISSED_AT_START = 60
 # Of workers that exit by themselves before any has run.
 _FAILED_STARTS = 3
 
@@ -114,9 +116,10 @@ class Parent:
         )
         # The others answer /healthz, so no orchestrator would end one that is frozen.
         missed = 0
-        while missed < _PINGS_MISSED:
+        while missed < (_PINGS_MISSED if child.accepts else _PINGS_MISSED_AT_START):
+            was_starting = not child.accepts
             if await child.ask("health", _PING_SECONDS) is None:
-                missed += child.accepts
+                missed = 0 if was_starting and child.accepts else missed + 1
             else:
                 missed = 0
                 await asyncio.sleep(_PING_SECONDS)
