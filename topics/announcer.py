@@ -20,6 +20,7 @@ _SENDS_IN_FLIGHT = 4
 _FEW_IDS = 1_000
 # Long enough for an object's repeats to meet in a window, and short enough for every batcher to get its turn.
 _SAME_PARTITION_SECONDS = 5
+_PLACED = ("delete", "resync")
 
 
 def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[Outgoing]:
@@ -46,7 +47,7 @@ def pack(messages: Iterable[CacheMessage], topic: str, partitions: int) -> list[
 
 
 def _in_parts(message: CacheMessage) -> Iterator[CacheMessage]:
-    for start in range(0, len(message.ids) or 1, IDS_PER_RECORD):
+    for start in range(0, len(message.ids), IDS_PER_RECORD):
         part = slice(start, start + IDS_PER_RECORD)
         yield replace(message, ids=message.ids[part], versions=message.versions[part])
 
@@ -88,14 +89,18 @@ class Announcer:
         self._send(messages, pack(objects, self._topic, self._partitions), routed)
 
     def send_committed(self, messages: Sequence[CacheMessage | ChangedRows], routed: bool) -> None:
-        """Like `send`, for changes that need no order. A few all go to one partition: one request, and one window."""
+        """Like `send`, for changes that need no order. A few all go to one partition: one request, and one window.
+
+        A delete does not. It would overtake what an application has announced, which would then wait for the row.
+        """
         objects = [one for one in messages if isinstance(one, CacheMessage)]
         if sum(len(one.ids) for one in objects) > _FEW_IDS:
             self.send(messages, routed)
             return
         partition = int(time.time() / _SAME_PARTITION_SECONDS) % self._partitions
-        packs = [(0 if one.op == "resync" else partition, part) for one in objects for part in _in_parts(one)]
-        self._send(messages, list(_records(packs, self._topic)), routed)
+        together = [(partition, part) for one in objects if one.op not in _PLACED for part in _in_parts(one)]
+        placed = pack((one for one in objects if one.op in _PLACED), self._topic, self._partitions)
+        self._send(messages, [*_records(together, self._topic), *placed], routed)
 
     def _send(self, messages: Sequence[CacheMessage | ChangedRows], records: list[Outgoing], routed: bool) -> None:
         if routed:

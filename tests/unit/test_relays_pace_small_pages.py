@@ -46,7 +46,7 @@ def sent(*messages):
 def test_a_few_changes_go_to_one_partition_whole(has_versions):
     ids, versions = list(map(str, range(450))), list(range(450)) if has_versions else []
     records = sent(
-        CacheMessage("item", "update", ids, versions, True), CacheMessage("other", "delete", ["7"], [], True)
+        CacheMessage("item", "update", ids, versions, True), CacheMessage("other", "create", ["7"], [], True)
     )
     assert len({partition for partition, _ in records}) == 1
     assert [len(one.ids) for _, one in records] == [IDS_PER_RECORD, IDS_PER_RECORD, 50, 1]
@@ -56,6 +56,16 @@ def test_a_few_changes_go_to_one_partition_whole(has_versions):
 
 def test_a_resync_is_sent_although_it_has_no_id():
     assert sent(resync := CacheMessage("item", "resync", committed=True)) == [(0, resync)]
+
+
+def test_a_message_that_has_lost_all_its_ids_is_not_sent():
+    assert sent(CacheMessage("item", "update", committed=True)) == []
+
+
+def test_a_delete_stays_behind_what_an_application_has_announced_of_its_object():
+    records = sent(CacheMessage("item", "delete", list(map(str, range(50))), committed=True))
+    placed = {id_: partition for partition, one in records for id_ in one.ids}
+    assert placed == {str(number): partition_of("item", str(number), 6) for number in range(50)}
 
 
 def test_many_changes_go_to_their_objects_partitions():
