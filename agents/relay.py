@@ -17,6 +17,7 @@ from agents.runtime.context import Context
 from agents.runtime.health import Health
 from agents.runtime.scheduler import TICK_SECONDS
 from db.outbox import Outbox, OutboxRow
+from db.outbox.notes import TRIGGERS_TRUSTED_SECONDS
 from db.outbox.table import DEPENDENCY_CHANGED
 from schemas.clock import Clock
 from schemas.errors import Outage, Unreadable
@@ -33,7 +34,6 @@ _QUIET_MS = 2_000
 _NO_OUTBOX_SECONDS = 1.0
 # While no rows come.
 _CLAIM_EVERY_MS = 5_000
-_TRIGGERS_MS = 500
 _ROWS_PER_PAGE = 2000
 # The ids of the resyncs that Restock itself writes.
 _NOT_ANNOUNCED = (OWN_RESYNC, DEPENDENCY_CHANGED)
@@ -49,7 +49,7 @@ class Relay:
     clock: Clock
     _has_outbox: bool = False
     _claim_due_at: int = 0
-    _has_triggers_until: int = 0
+    _has_triggers_until: float = 0
     _pace: RelayPace = field(default_factory=RelayPace)
     _hurried: Event = field(default_factory=Event)
 
@@ -109,9 +109,8 @@ class Relay:
         return len(rows)
 
     def _has_triggers(self) -> bool:
-        """Only `restock capture` takes them away, and the outbox with them. So a yes is good for a moment."""
-        if (now := self.clock.now_ms()) >= self._has_triggers_until and self.outbox.has_triggers():
-            self._has_triggers_until = now + _TRIGGERS_MS
+        if (now := time.monotonic()) >= self._has_triggers_until and self.outbox.has_triggers():
+            self._has_triggers_until = now + TRIGGERS_TRUSTED_SECONDS
         return now < self._has_triggers_until
 
     def _send(self, rows: Sequence[OutboxRow], routed: bool) -> None:

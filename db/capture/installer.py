@@ -1,5 +1,6 @@
 """Brings the triggers in the source into line with the types, and says when they are not."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from db.capture.followed import TableFollower
 from db.capture.model import CaptureDialect, InstalledPart, Step, TableName, WantedPart
 from db.capture.plan import CapturePlan, make_plan
 from db.database import Database
-from db.outbox.notes import METHOD, NOTES, TRIGGERS, NotesDenied, notes_of
+from db.outbox.notes import METHOD, NOTES, TRIGGERS, TRIGGERS_TRUSTED_SECONDS, NotesDenied, notes_of
 from db.outbox.owner import Ownership
 from db.outbox.table import create_table_sql, resync_sql
 from db.settings import TypeSettings
@@ -109,6 +110,11 @@ class Capture:
         if not (plan.has_outbox or plan.installed):
             # A SQLite file's notes may be left from another that had its name.
             Ownership(self._database).forget()
+        if plan.installed and not plan.wanted:
+            # The outbox stays. Relays must stop counting on the triggers for the rows behind its objects first.
+            with suppress(NotesDenied):
+                self._notes.forget(METHOD)
+                time.sleep(TRIGGERS_TRUSTED_SECONDS)
         self._run(dialect, steps)
         with suppress(NotesDenied):
             if plan.wanted:

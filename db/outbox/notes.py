@@ -19,6 +19,8 @@ from schemas.errors import Outage
 NOTES = f"{TABLE}_notes"
 # A note that outlives the triggers, so that losing them all is not taken for never having had any.
 METHOD, TRIGGERS = "method", "triggers"
+# A relay that has read that note does not ask again for so long.
+TRIGGERS_TRUSTED_SECONDS = 0.5
 
 
 class NotesDenied(Outage):
