@@ -41,3 +41,10 @@ class Lifecycle(Parts):
             await asyncio.to_thread(self.heartbeat.leave)
             if self.context.has_store and all(one.cause != "store_down" for one in self.health.troubles):
                 await asyncio.to_thread(self.identity.leave)
+        await asyncio.to_thread(self._log_out)
+
+    def _log_out(self) -> None:
+        """The process exits without closing anything, and PostgreSQL would log each connection as reset."""
+        for name in ("source", "store"):
+            if (part := vars(self).get(name)) is not None and part.database.dialect == "postgresql":
+                part.database.close()

@@ -22,10 +22,11 @@ from tests.integration.status.watching import (
     status_when,
     until_current,
 )
-from tests.support.harness import ROOT
+from tests.support.harness import ROOT, Sql
 from tests.support.mishaps import SHORT_SESSION, assert_follows
 from tests.support.servers.process import free_port
 from tests.support.servers.proxy import KafkaProxy
+from tests.support.waiting import eventually
 
 RULES = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yml").read_text())["groups"][0]["rules"]
 PATIENT = {"grace_ms": 300_000, "name_wait_ms": 300_000}
@@ -225,3 +226,14 @@ def test_a_store_that_loses_kafka_while_it_waits_does_not_take_the_holder_for_de
         rival.logged("'default' is in use by worker.*a name of its own.*deploy.name_wait_ms")
     assert holder.process.poll() is None
     assert_follows(system, old)
+
+
+def test_a_worker_that_stops_leaves_no_reset_connection_in_postgresql(new_system, postgres_url):
+    replica, store = new_system().replica(store_url=postgres_url), Sql(postgres_url)
+    worker = replica.start()
+
+    assert worker.stop() == 0
+
+    here = "datname = current_database()"
+    eventually(lambda: not store(f"SELECT 1 FROM pg_stat_activity WHERE {here} AND application_name = 'restock'"))
+    assert store(f"SELECT sessions_abandoned FROM pg_stat_database WHERE {here}") == [(0,)]
