@@ -39,6 +39,8 @@ def main():
     logging.getLogger("librdkafka").disabled = True
     # A collection of the copies' millions of documents would stop the proxies, which are threads of this process.
     gc.set_threshold(100_000, 50, 1000)
+    # Or they would wait 5 ms for the interpreter, several times for each packet, whenever the checker works.
+    sys.setswitchinterval(0.0002)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="restock-faults-"))
     say(f"The workers' logs are in {folder}")

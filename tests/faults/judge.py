@@ -15,6 +15,8 @@ RETRY_SECONDS = 15
 PATIENCE_SECONDS = 240
 # For the sink, the follower and the mirror, once the stores are right.
 COPIES_SECONDS = 60
+# A repair and a refill read every object, so beyond this many both limits grow in proportion.
+PATIENCE_OBJECTS = 400_000
 PENDING = "SELECT 1 FROM restock_waiting WHERE state IN ('looking', 'parked') UNION SELECT 1 FROM restock_outbound"
 # A scan that is nearly due may begin at any moment, so it is left to end by itself.
 CANCEL_LATER_SCANS = "DELETE FROM restock_scans WHERE due_at > extract(epoch FROM now()) * 1000 + 2000"
@@ -27,9 +29,11 @@ class Judge:
         self.findings = {"stuck": [], "different": [], "needless_repairs": []}
         self.objects_repaired = 0
         self._system, self._fleet, self._copies, self._say = system, fleet, copies, say
+        self._scale = 1
 
     def after_faults(self):
         """These faults lose no record, so the replicas have to be right without any repair."""
+        self._scale = max(1, self._system.source("SELECT count(*) FROM item")[0][0] / PATIENCE_OBJECTS)
         self._until_recovered()
         # The next load of a watched object may be one retry interval away.
         self.findings["different"] += _lasting(self._different, RETRY_SECONDS + 5)
@@ -38,8 +42,10 @@ class Judge:
 
     def after_loss(self):
         """Repairs are due now. None may be left to run later, when it could hide a lost change."""
+        self._until_loaded()
+        self._until_none(self._remaining_repairs)
         self._until_recovered()
-        self.findings["different"] += _lasting(self._different, PATIENCE_SECONDS)
+        self.findings["different"] += _lasting(self._different, PATIENCE_SECONDS * self._scale)
         self._until_recovered()
         self._until_none(self._remaining_repairs)
         self._compare_copies()
@@ -54,17 +60,20 @@ class Judge:
         self._until_none(lambda: [f"{one.name} has rounds left" for one in self._system.replicas if one.store(PENDING)])
         self.after_faults()
 
-    def _until_recovered(self):
+    def _until_loaded(self):
         for replica in self._system.replicas:
             with closing(Connections(load(replica.config))) as connections:
                 self._until_none(partial(_not_loaded, connections))
         self._say("every change has had a load")
+
+    def _until_recovered(self):
+        self._until_loaded()
         self._until_none(self._objections)
         self._say("every worker says healthy and current")
 
     def _until_none(self, complaints):
         if not self.findings["stuck"]:
-            self.findings["stuck"] += _lasting(complaints, PATIENCE_SECONDS)
+            self.findings["stuck"] += _lasting(complaints, PATIENCE_SECONDS * self._scale)
 
     def _objections(self):
         reports = {member.name: status_of(member, 10) for member in self._fleet.running}
@@ -99,7 +108,7 @@ class Judge:
             ]
 
         if not self.findings["different"]:
-            self.findings["different"] += _lasting(different, COPIES_SECONDS)
+            self.findings["different"] += _lasting(different, COPIES_SECONDS * self._scale)
             self._say("the copies are compared")
 
     def _remaining_repairs(self):
