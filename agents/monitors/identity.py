@@ -86,7 +86,7 @@ class IdentityMonitor:
     def leave(self) -> None:
         if self._identity is not None:
             with suppress(Outage):
-                self.store.replica.forget(self.context.worker_id)
+                self.store.replica.note_left(self.context.worker_id, now_ms())
 
     def _beats_again(self, identity: Identity) -> bool:
         """One statement, while all is well. An outage may be a table that has gone, which the next check finds."""

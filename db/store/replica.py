@@ -34,6 +34,8 @@ from schemas.errors import Conflict
 from schemas.waiting import Scan
 
 _FORGET_WORKERS_MS = 24 * 3_600_000
+# A worker that leaves counts as last seen so long ago, which is gone by anyone's clock.
+_LEFT_MS = 3_600_000
 _BEAT_AGAIN = (
     update(workers)
     .where(
@@ -133,8 +135,9 @@ class StoreIdentity(Repository):
         """One that was killed counts for some seconds more."""
         return bool(self._database.read(select(workers.c.id).where(workers.c.seen_at > now_ms() - SILENCE_MS)))
 
-    def forget(self, worker_id: str) -> None:
-        self._database.write(delete(workers).where(workers.c.id == worker_id))
+    def note_left(self, worker_id: str, now: int) -> None:
+        """Its beat stays. Without it, heartbeats that arrive late would seem to be of another store's worker."""
+        self._database.write(update(workers).where(workers.c.id == worker_id).values(seen_at=now - _LEFT_MS))
 
     def beats(self) -> dict[str, int]:
         return dict(self._database.read(select(workers.c.id, workers.c.beat)))
