@@ -146,6 +146,9 @@ class Chaos:
         # Its server may be down just now.
         deadline = time.monotonic() + 30
         while not (severed := sum(proxy.sever(most) for proxy in self._survivor.proxies[link])):
+            if self._survivor.worker.process.poll() is not None:
+                # The verdict counts it.
+                return
             assert time.monotonic() < deadline, f"{self._survivor.name} does not connect to {link}"
             yield 0.5
         self._say(f"sever {severed} connections to {link} of {self._survivor.name}")
