@@ -1,11 +1,14 @@
 import json
 import signal
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 
 from agents.relay import as_json, to_messages
+from db.capture import installer
 from db.outbox import OutboxRow
+from db.outbox.notes import TRIGGERS_TRUSTED_SECONDS
 from schemas.errors import Unreadable
 from schemas.formats import CacheDecoder, KnownType
 from schemas.messages import CacheMessage
@@ -157,3 +160,19 @@ def test_no_drift_after_pgbench_with_the_relay_killed_midway(new_system, postgre
     report = replica.json("verify")
     assert [report[count] for count in ("checked", "missing", "stale", "extra")] == [10_001, 0, 0, 0]
     assert unsent(system) == 0
+
+
+def test_relays_stop_counting_on_triggers_before_the_last_is_dropped(shop, monkeypatch):
+    shop.with_invoices()
+    pauses = []
+
+    def pause(seconds):
+        shop.run("INSERT INTO invoice VALUES (1, 0)")
+        pauses.append((seconds, shop.outbox.has_triggers(), shop.changed()))
+
+    monkeypatch.setattr(installer, "time", Mock(sleep=pause))
+    shop.install()
+    shop.run("INSERT INTO invoice VALUES (2, 0)")
+
+    assert pauses == [(TRIGGERS_TRUSTED_SECONDS, False, {"1"})]
+    assert not shop.changed()

@@ -1,6 +1,7 @@
 """An idle worker asks its store little, and still notices everything at its next look."""
 
 import math
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from db.store.counts import ObjectCounts
 from schemas.clock import now_ms
 from schemas.control import Drift
 from schemas.waiting import Scan
+from tests.support.stores import open_store
 
 
 @pytest.fixture
@@ -62,3 +64,12 @@ def test_a_beat_follows_only_the_last_one_in_the_same_store_and_format(store):
     store.database.write(text("UPDATE restock_migrations SET version_num = '9999'"))
     assert not replica.beat_again("w", 2, identity, 0)
     assert replica.beats() == {"w": 2}
+
+
+def test_a_checkpoint_moves_commits_into_the_sqlite_file(tmp_path):
+    path = tmp_path / "store.db"
+    with closing(open_store(f"sqlite:///{path}")) as store:
+        store.pending.order(scan=[Scan("item", "only in the log so far", 0)])
+        assert b"only in the log so far" not in path.read_bytes()
+        store.checkpoint()
+        assert b"only in the log so far" in path.read_bytes()
