@@ -50,7 +50,7 @@ class Child:
     descriptors: tuple[int, int]
     accepts: bool = False
     is_running: bool = False
-    # Its last answer.
+    # Its last answer since it accepts requests.
     condition: Condition | None = None
 
     @classmethod
@@ -100,7 +100,9 @@ class Child:
         return await asyncio.wrap_future(begin(wait))
 
     async def ask(self, question: Question, seconds: float) -> Condition | None:
-        if (condition := await self.link.ask(question, seconds)) is not None:
+        # What it says while it starts is out of date by the time that it counts.
+        has_started = self.accepts
+        if (condition := await self.link.ask(question, seconds)) is not None and has_started:
             self.condition = condition
         return condition
 

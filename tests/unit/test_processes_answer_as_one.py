@@ -5,11 +5,13 @@ import math
 import subprocess
 import sys
 from dataclasses import dataclass
+from unittest.mock import AsyncMock, Mock
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from pipeline.metrics.merge import MergedMetrics
 from pipeline.process.probes import Condition
+from pipeline.supervisor.child import Child
 from pipeline.supervisor.restarts import RestartDelay
 from pipeline.supervisor.whole import Whole
 from tests.support.harness import ROOT
@@ -107,3 +109,16 @@ def test_the_parent_loads_no_agent_and_no_database():
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
 
     assert not {"agents.parts", "aiohttp", "faust", "psycopg", "sqlalchemy"} & set(done.stdout.split())
+
+
+def test_what_a_replacement_said_while_it_started_does_not_make_the_whole_unready():
+    replacement = Child(2, Mock(), AsyncMock(**{"ask.return_value": Condition(ready=False)}), Mock(), (1, 2))
+
+    async def answer_while_it_begins_to_accept(*_):
+        replacement.accepts = True
+        return Condition(ready=True)
+
+    other = Child(1, Mock(), Mock(ask=answer_while_it_begins_to_accept), Mock(), (1, 2), accepts=True)
+    asyncio.run(replacement.ask("health", 1))
+
+    assert asyncio.run(Whole(2, {1: other, 2: replacement}, has_started=True).probe("health")).ready
