@@ -165,6 +165,7 @@ function tell(outcome) {
 }
 
 async function act(action, letter) {
+  const pressed = document.activeElement;
   tell(null);
   const outcome = await (letter
     ? actOnOne(action, letter.querySelector("h3").textContent, { ...letter.dataset })
@@ -173,8 +174,8 @@ async function act(action, letter) {
   // First the list as the action left it, so that only later news takes the outcome away.
   await Promise.all(outcome.kinds.map(refresh));
   tell(outcome);
-  // The button has gone, and the keyboard's place with it.
-  byId("letters-title").focus({ preventScroll: true });
+  // The button has gone, and the keyboard's place with it, unless the reader has moved on meanwhile.
+  if ([pressed, document.body].includes(document.activeElement)) byId("letters-title").focus({ preventScroll: true });
 }
 
 function startOver() {

@@ -31,8 +31,12 @@ def test_an_operator_reads_the_finding_resolves_the_dead_letters_and_changes_a_s
 
     # The row appears unannounced, so only the replay can bring it to the replica.
     system.add_items([1])
+    # The operator moves on before the answer comes, and is left there.
+    elsewhere = page.get_by_role("form", name="batch.max_size").get_by_role("textbox")
+    page.route("**/dead-letters/replay", lambda route: (elsewhere.focus(), route.continue_()), times=1)
     page.get_by_role("button", name="Replay item 1").press("Enter")
     expect(page.locator("#letters-outcome")).to_have_text("Replayed 1 dead letter.")
+    expect(elsewhere).to_be_focused()
     replica.until(lambda: replica.objects() == system.items())
     expect(letters).to_have_count(4)
 
@@ -42,6 +46,7 @@ def test_an_operator_reads_the_finding_resolves_the_dead_letters_and_changes_a_s
     page.get_by_role("button", name="Discard item 3").click()
     page.get_by_role("dialog").get_by_role("button", name="Discard").click()
     expect(letters).to_have_count(3)
+    expect(page.locator("#letters-title")).to_be_focused()
     assert {letter["id"] for letter in replica.json("dlq", "list")} == {"2", SCRIPT, None}
 
     page.get_by_label("Filter by reason").fill("no such reason")
